@@ -1,0 +1,57 @@
+"""Fast planning in Markov decision processes, with a true error bound on every answer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastdp import problems as problems
+    from fastdp import textbook as textbook
+    from fastdp.errors import ModelError as ModelError
+    from fastdp.errors import NotConvergedError as NotConvergedError
+    from fastdp.model.mdp import MDP as MDP
+    from fastdp.solvers.facade import backup as backup
+    from fastdp.solvers.facade import evaluate as evaluate
+    from fastdp.solvers.facade import solve as solve
+    from fastdp.solvers.solution import Solution as Solution
+    from fastdp.textbook import GridWorldMDP as GridWorldMDP
+    from fastdp.textbook import TabularMDP as TabularMDP
+    from fastdp.textbook import extract_greedy_policy as extract_greedy_policy
+    from fastdp.textbook import policy_evaluation as policy_evaluation
+    from fastdp.textbook import policy_improvement as policy_improvement
+    from fastdp.textbook import policy_iteration as policy_iteration
+    from fastdp.textbook import value_iteration as value_iteration
+
+__version__ = "0.1.0"
+
+# Names load on first use, because importing numba takes about a second.
+_HOMES = {
+    "errors": ["ModelError", "NotConvergedError"],
+    "model.mdp": ["MDP"],
+    "solvers.facade": ["backup", "evaluate", "solve"],
+    "solvers.solution": ["Solution"],
+    "textbook": [
+        "GridWorldMDP",
+        "TabularMDP",
+        "extract_greedy_policy",
+        "policy_evaluation",
+        "policy_improvement",
+        "policy_iteration",
+        "value_iteration",
+    ],
+}
+_MODULES = ["problems", "textbook"]
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+__all__ = [*_HOME_OF, *_MODULES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"fastdp.{name}")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'fastdp' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"fastdp.{_HOME_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

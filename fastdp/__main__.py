@@ -1,0 +1,3 @@
+from fastdp.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,23 @@
+"""The errors that fastdp raises on purpose."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastdp.solvers.solution import Solution
+
+
+class ModelError(ValueError):
+    """The input is not a valid model or policy. The message says where, and how to mend it."""
+
+
+class NotConvergedError(RuntimeError):
+    """The accuracy asked for was not reached. `solution` is the answer so far, and its bound is true."""
+
+    def __init__(self, message: str, solution: Solution) -> None:
+        super().__init__(message)
+        self.solution = solution
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.solution)

@@ -1,0 +1,120 @@
+"""Sums that are arranged so that large terms do not swamp a small result."""
+
+from typing import Any
+
+import numpy as np
+from numba import float64
+from numba.extending import intrinsic
+from numpy import uint64
+
+from fastdp.kernels.jit import Array, parallel, strict
+
+UNIT = 2.0**-53  # one rounding errs by at most this share of its result
+REWARD_ERROR = 6 * UNIT  # a stored reward is right to this share of itself, plus its model's slack
+
+
+@intrinsic
+def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+    return float64(float64, float64, float64), lambda context, builder, signature, args: builder.fma(*args)
+
+
+@strict
+def _add(high: float, low: float, term: float) -> tuple[float, float]:
+    """Add to a sum that is kept as a rounded part and the roundings lost from it."""
+    total = high + term
+    taken = total - high
+    return total, low + ((high - (total - taken)) + (term - taken))
+
+
+@parallel
+@strict
+def weighted_means(
+    chunk: int, start: int, stop: int, ptr: Array, weights: Array, rewards: Array, absent: float,
+    input_error: float, means: Array, varies: Array, slack: Array,
+) -> None:  # fmt: skip
+    """Average each row's rewards in double length, and find the error that `REWARD_ERROR` leaves uncovered.
+
+    `varies` marks the rows whose rewards differ. A reward that is not finite becomes the row's mean, `absent` before any other. A row with invalid
+    weights gets 0, so that the check of the rows is the one to report it. `input_error` is the share by
+    which the terms may be wrong already.
+    """
+    most = 0.0
+    for row in range(start, stop):
+        first, last = uint64(ptr[row]), uint64(ptr[row + uint64(1)])
+        high, low, mass, mass_low, size, special, valid = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, True
+        least, greatest = np.inf, -np.inf
+        for entry in range(first, last):
+            weight, reward = weights[entry], rewards[entry]
+            if weight == 0:
+                continue
+            valid &= weight > 0
+            if not abs(reward) < np.inf and special != absent:
+                special = reward
+            product = weight * reward
+            high, low = _add(high, low + _fma(weight, reward, -product), product)
+            mass, mass_low = _add(mass, mass_low, weight)
+            size += abs(product)
+            least, greatest = min(least, reward), max(greatest, reward)
+        means[row], varies[row] = special, least < greatest
+        if special == 0 and least == greatest:
+            means[row] = least
+        elif special == 0 and valid and 0 < mass < np.inf:
+            means[row] = (high + low) / (mass + mass_low)
+            share = input_error + (2 * UNIT * (last - first + 1)) ** 2
+            most = max(most, 1.01 * share * size / mass - (REWARD_ERROR - 4 * UNIT) * abs(means[row]))
+    slack[chunk] = most
+
+
+@parallel
+@strict
+def centred_rows(
+    chunk: int, start: int, stop: int, ptr: Array, successors: Array, probabilities: Array, endings: Array,
+    values: Array, out: Array,
+) -> None:  # fmt: skip
+    """Write each row's expected value as (a centre, the offset from it, the size of the offset's terms).
+
+    A row and its ending sum to exactly 1, so errors in its probabilities only act on the differences.
+    """
+    for row in range(start, stop):
+        first, last = uint64(ptr[row]), uint64(ptr[row + uint64(1)])
+        centre, heaviest = 0.0, endings[row] if len(endings) else 0.0
+        for entry in range(first, last):
+            if probabilities[entry] > heaviest:
+                centre, heaviest = values[successors[entry]], probabilities[entry]
+        offset = -endings[row] * centre if len(endings) else 0.0
+        size = abs(offset)
+        for entry in range(first, last):
+            term = probabilities[entry] * (values[successors[entry]] - centre)
+            offset += term
+            size += abs(term)
+        out[row, 0], out[row, 1], out[row, 2] = centre, offset, size
+
+
+@parallel
+@strict
+def advantages(
+    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, centred: Array,
+    row_error: float, discount: float, values: Array, reach: float, out: Array, slack: Array,
+) -> None:  # fmt: skip
+    """Compute reward + discount * E[values] - value for each pair, and the largest error that can matter.
+
+    `values` is within `reach` of the optimum, so a pair that is more than twice that behind is never
+    optimal. Its error is left out, which keeps a huge penalty from widening the bound.
+    """
+    most = 0.0
+    for state in range(start, stop):
+        decay = (1 - discount) * values[state]
+        for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + uint64(1)])):
+            row = uint64(pair_row[pair]) if len(pair_row) else pair
+            step = centred[row, 0] - values[state]
+            out[pair] = rewards[pair] + (discount * (step + centred[row, 1]) - decay)
+            error = (
+                (REWARD_ERROR + 2 * UNIT) * abs(rewards[pair])
+                + 6 * UNIT * (abs(step) + abs(decay))
+                + row_error * centred[row, 2]
+            )
+            if out[pair] + error >= -2 * reach:
+                most = max(most, error)
+            else:
+                out[pair] -= error
+    slack[chunk] = most

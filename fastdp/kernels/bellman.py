@@ -1,0 +1,203 @@
+"""Bellman backups on two-level CSR.
+
+A model is (state_ptr, rewards, pair_row, row_ptr, successors, probabilities). With shared rows, `expect`
+takes each row's expectation once and the backup looks it up. Otherwise `pair_row` is empty, and the
+backup takes it on the way.
+
+A sweep reports its *extent*: the maxima of (old - new, new - old, -new, new) over the states.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import intrinsic
+from numpy import uint64
+
+from fastdp.kernels.jit import NONE, Array, inline, parallel, serial
+
+ONE, TWO, THREE, FOUR = (uint64(n) for n in (1, 2, 3, 4))
+Extent = tuple[float, float, float, float, float]
+NO_EXTENT = (-np.inf, -np.inf, -np.inf, -np.inf, 0.0)
+
+
+@intrinsic
+def select(context: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no`, never as a branch: which action is best is too hard to predict."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return yes(condition, yes, yes), emit
+
+
+@inline
+def _max(a: float, b: float) -> float:
+    return a if a > b else b  # one instruction; the built-in spends three more on NaN
+
+
+@inline
+def _widen(extent: Extent, old: float, new: float) -> Extent:
+    fall, rise, lowest, highest, total = extent
+    return _max(fall, old - new), _max(rise, new - old), _max(lowest, -new), _max(highest, new), total + (new - old) * 0
+
+
+@inline
+def _report(extent: Extent, extents: Array, chunk: int) -> None:
+    """A maximum can skip a NaN, but the running total cannot."""
+    for k in range(4):
+        extents[chunk, k] = extent[k] if extent[4] == 0 else np.inf
+
+
+@inline
+def _expectation(row_ptr: Array, successors: Array, probabilities: Array, values: Array, row: int) -> float:
+    entry, stop, total = uint64(row_ptr[row]), uint64(row_ptr[row + ONE]), 0.0
+    while entry + FOUR <= stop:  # short chains of sums, so that a long row does not wait on each addition
+        near = probabilities[entry] * values[successors[entry]]
+        near += probabilities[entry + ONE] * values[successors[entry + ONE]]
+        far = probabilities[entry + TWO] * values[successors[entry + TWO]]
+        far += probabilities[entry + THREE] * values[successors[entry + THREE]]
+        total += near + far
+        entry += FOUR
+    if entry < stop:
+        total += probabilities[entry] * values[successors[entry]]
+        if entry + ONE < stop:
+            total += probabilities[entry + ONE] * values[successors[entry + ONE]]
+            if entry + TWO < stop:
+                total += probabilities[entry + TWO] * values[successors[entry + TWO]]
+    return total
+
+
+@serial
+def _expect(
+    chunk: int, start: int, stop: int, row_ptr: Array, successors: Array, probabilities: Array, values: Array,
+    expected: Array,
+) -> None:  # fmt: skip
+    for row in range(start, stop):
+        expected[row] = _expectation(row_ptr, successors, probabilities, values, row)
+
+
+@serial
+def _backup(
+    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array,
+    successors: Array, probabilities: Array, expected: Array, discount: float, tie_share: float, tie_gap: float,
+    values: Array, out: Array, choice: Array, extents: Array,
+) -> None:  # fmt: skip
+    """Write each state's best value, and choose the first pair that no later one beats by more than a tie."""
+    extent = NO_EXTENT
+    for state in range(start, stop):
+        first, last = uint64(state_ptr[state]), uint64(state_ptr[state + ONE])
+        best, bar, chosen = -np.inf, -np.inf, first
+        if len(pair_row):
+            for pair in range(first, last):
+                q = rewards[pair] + discount * expected[pair_row[pair]]
+                if q > best:
+                    best = q
+                    if q > bar:
+                        bar, chosen = q + (tie_share * abs(q) + tie_gap), pair
+        else:
+            for pair in range(first, last):
+                q = rewards[pair] + discount * _expectation(row_ptr, successors, probabilities, values, pair)
+                best, beats = _max(best, q), q > bar
+                bar, chosen = select(beats, q + (tie_share * abs(q) + tie_gap), bar), select(beats, pair, chosen)
+        if first == last:
+            best, chosen = 0.0, uint64(NONE)
+        out[state], choice[state] = best, chosen
+        extent = _widen(extent, values[state], best)
+    _report(extent, extents, chunk)
+
+
+@parallel
+@serial
+def follow(
+    chunk: int, start: int, stop: int, rewards: Array, row_ptr: Array, successors: Array, probabilities: Array,
+    discount: float, values: Array, out: Array, extents: Array,
+) -> None:  # fmt: skip
+    """Back up a model in which state i has only pair i and row i."""
+    extent = NO_EXTENT
+    for state in range(start, stop):
+        out[state] = rewards[state] + discount * _expectation(row_ptr, successors, probabilities, values, state)
+        extent = _widen(extent, values[state], out[state])
+    _report(extent, extents, chunk)
+
+
+@serial
+def _relax(
+    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array,
+    successors: Array, probabilities: Array, discount: float, order: Array, own: int, values: Array, choice: Array,
+    extents: Array,
+) -> None:  # fmt: skip
+    """Update states in place, through `order` if it is given.
+
+    If `values` is twice as long as the states, other chunks' values are read from its second half, which
+    nobody writes, so that the result does not depend on timing. The `own` states from the one being
+    updated on are taken to have its new value: 1 solves self-loops out.
+    """
+    n_states = uint64(len(choice))
+    away, extent = uint64(len(values)) - n_states, NO_EXTENT
+    for place in range(start, stop):
+        state = uint64(order[place]) if len(order) else place
+        first, last = uint64(state_ptr[state]), uint64(state_ptr[state + ONE])
+        best, chosen = -np.inf, first
+        for pair in range(first, last):
+            row = uint64(pair_row[pair]) if len(pair_row) else pair
+            total, stay = 0.0, 0.0
+            for entry in range(uint64(row_ptr[row]), uint64(row_ptr[row + ONE])):
+                successor = uint64(successors[entry])
+                value = values[successor + select(successor - start < stop - start, uint64(0), away)]
+                staying = probabilities[entry] * np.float64(successor - state < uint64(own))
+                stay += staying
+                total += (probabilities[entry] - staying) * value
+            q = (rewards[pair] + discount * total) / _max(1 - discount * stay, 1 - discount)
+            best, chosen = _max(best, q), select(q > best, pair, chosen)
+        if first == last:
+            best, chosen = 0.0, uint64(NONE)
+        extent = _widen(extent, values[state], best)
+        values[state], choice[state] = best, chosen
+    _report(extent, extents, chunk)
+
+
+relax = parallel(_relax)
+expect = parallel(_expect)
+backup = parallel(_backup)
+
+
+@serial
+def iterate(
+    state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array, successors: Array, probabilities: Array,
+    expected: Array, discount: float, tie_share: float, tie_gap: float, values: Array, out: Array, choice: Array,
+    extents: Array, enough: float, centre: bool,
+) -> int:  # fmt: skip
+    """Back a small model up once for each row of `extents`, to and fro between `values` and `out`.
+
+    Stop early once the changes are within `enough` of 0 or, if they may be centred, of their middle.
+    """
+    zero, n_states = uint64(0), uint64(len(values))
+    for sweep in range(len(extents)):
+        _expect(sweep, zero, uint64(len(expected)), row_ptr, successors, probabilities, values, expected)
+        _backup(
+            sweep, zero, n_states, state_ptr, rewards, pair_row, row_ptr, successors, probabilities, expected,
+            discount, tie_share, tie_gap, values, out, choice, extents,
+        )  # fmt: skip
+        values, out = out, values
+        fall, rise = extents[sweep, 0], extents[sweep, 1]
+        if ((fall + rise) / 2 if centre and min(fall, rise) < 0 else max(fall, rise)) <= enough:
+            return sweep + 1
+    return len(extents)
+
+
+@serial
+def relax_often(
+    state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array, successors: Array, probabilities: Array,
+    discount: float, order: Array, own: int, values: Array, choice: Array, extents: Array, enough: float,
+) -> int:  # fmt: skip
+    """Sweep a small model in place once for each row of `extents`, or until no change exceeds `enough`."""
+    for sweep in range(len(extents)):
+        _relax(
+            sweep, uint64(0), uint64(len(values)), state_ptr, rewards, pair_row, row_ptr, successors, probabilities,
+            discount, order, own, values, choice, extents,
+        )  # fmt: skip
+        if max(extents[sweep, 0], extents[sweep, 1]) <= enough:
+            return sweep + 1
+    return len(extents)

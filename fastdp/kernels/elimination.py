@@ -1,0 +1,140 @@
+"""Incomplete Gaussian elimination of x = b + discount * P x, one block of states after another.
+
+Eliminating a state routes its predecessors straight to its successors. Small weights are dropped, and
+treated as staying put, so that constant errors, the slowest to fade, are still removed exactly. Pivots
+are sums of weights and never differences, so they stay accurate as the discount nears 1.
+
+Factor row k has `ptr[k, 0]` to `ptr[k, 1]` for earlier states, and on to `ptr[k, 2]` for later ones.
+States outside every block depend only on earlier states, and have no factor row.
+"""
+
+import numpy as np
+from numpy import uint64
+
+from fastdp.kernels.jit import Array, parallel, serial
+
+ONE = uint64(1)
+
+
+@parallel
+@serial
+def factor(
+    chunk: int, start: int, stop: int, row_ptr: Array, successors: Array, probabilities: Array, discount: float, order: Array, rank: Array,
+    blocks: Array, fill: int, tolerance: float, weights: Array, pending: Array, later: Array, leaks: Array,
+    ptr: Array, columns: Array, factors: Array, scales: Array, progress: Array, budget: int,
+) -> None:  # fmt: skip
+    """Factor a chunk of blocks, until `budget` runs out.
+
+    `progress[chunk]` is (block, place, factor row, factor entry, work done, entries dropped).
+
+    Each half of a row may grow by `fill` entries. `weights`, by place, starts and ends as zeros.
+    """
+    block, place, row, at = progress[chunk, 0], uint64(progress[chunk, 1]), uint64(progress[chunk, 2]), uint64(progress[chunk, 3])
+    work, drops, base = 0, 0, uint64(blocks[start, 0] + chunk) if start < stop else start
+    while block < np.int64(stop) and work < budget:
+        begin, end = uint64(blocks[block, 0]), uint64(blocks[block, 1])
+        place = max(place, begin)
+        state, ptr[row, 0] = uint64(order[place]), at
+        first, last = uint64(row_ptr[state]), uint64(row_ptr[state + ONE])
+        n_pending = n_later = base
+        leak, largest, dropped = 1.0, 0.0, 0.0
+        for entry in range(first, last):
+            other, weight = uint64(rank[successors[entry]]), discount * probabilities[entry]
+            if other - begin >= end - begin:
+                columns[at], factors[at] = successors[entry], weight
+                at += ONE
+                continue
+            leak -= weight
+            if other != place and weight > 0:
+                fresh = weights[other] == 0
+                pending[n_pending], later[n_later] = other, other
+                n_pending, n_later = n_pending + uint64(fresh & (other < place)), n_later + uint64(fresh & (other > place))
+                weights[other] += weight
+                largest = max(largest, weight)
+        leak = max(leak, 1 - discount)
+        small = tolerance * largest if end - begin > fill else 0.0
+        room, later_room = at + (n_pending - base) + uint64(fill), n_later + uint64(fill)
+
+        while n_pending > base:
+            nearest, other = base, uint64(pending[base])
+            for k in range(base + ONE, n_pending):
+                if pending[k] < other:
+                    nearest, other = k, uint64(pending[k])
+            n_pending -= ONE
+            pending[nearest], weight, weights[other] = pending[n_pending], weights[other], 0.0
+            if weight < small or at == room:
+                dropped, drops = dropped + weight, drops + 1
+                continue
+            columns[at], factors[at] = order[other], weight
+            at += ONE
+            other_row = row - (place - other)
+            leak += weight * leaks[other_row]
+            upper, upper_end = uint64(ptr[other_row, 1]), uint64(ptr[other_row, 2])
+            for entry in range(upper, upper_end):
+                onward, share = uint64(rank[columns[entry]]), weight * factors[entry]
+                fresh = (weights[onward] == 0) & (share > 0)
+                pending[n_pending], later[n_later] = onward, onward
+                n_pending, n_later = n_pending + uint64(fresh & (onward < place)), n_later + uint64(fresh & (onward > place))
+                weights[onward] += share
+            work += np.int64(upper_end - upper + (n_pending - base)) + 4
+        weights[place], ptr[row, 1] = 0.0, at
+
+        small = small if n_later > base + uint64(2) else 0.0
+        count = n_later
+        while count > later_room:
+            small, count = max(2 * small, 1e-12), base
+            for k in range(base, n_later):
+                count += uint64(weights[later[k]] >= small)
+        upper, kept = at, 0.0
+        for k in range(base, n_later):
+            weight, weights[later[k]] = weights[later[k]], 0.0
+            if weight < small:
+                dropped, drops = dropped + weight, drops + 1
+            else:
+                columns[at], factors[at] = order[later[k]], weight
+                at, kept = at + ONE, kept + weight
+        # A row that would stay put far more than it moves is not to be believed: let the excess end.
+        leak += max(dropped - kept - leak, 0.0)
+        scales[row] = 1 / (leak + kept)
+        leaks[row], ptr[row, 2] = leak * scales[row], at
+        for entry in range(upper, at):
+            factors[entry] *= scales[row]
+        work += np.int64(last - first + (n_later - base)) + 4
+        place, row = place + ONE, row + ONE
+        block += place == end
+    progress[chunk, 0], progress[chunk, 1], progress[chunk, 2], progress[chunk, 3] = block, place, row, at
+    progress[chunk, 4] += work
+    progress[chunk, 5] += drops
+
+
+@serial
+def substitute(
+    row_ptr: Array, successors: Array, probabilities: Array, discount: float, order: Array, blocks: Array,
+    ptr: Array, columns: Array, factors: Array, scales: Array, b: Array, x: Array,
+) -> None:  # fmt: skip
+    done, row = uint64(0), uint64(0)
+    for block in range(len(blocks) + 1):
+        begin = uint64(blocks[block, 0]) if block < len(blocks) else uint64(len(order))
+        for place in range(done, begin):
+            state, total, stay = uint64(order[place]), 0.0, 0.0
+            for entry in range(uint64(row_ptr[state]), uint64(row_ptr[state + ONE])):
+                if successors[entry] == state:
+                    stay += probabilities[entry]
+                else:
+                    total += probabilities[entry] * x[successors[entry]]
+            total = b[state] + discount * total
+            x[state] = total / max(1 - discount * stay, 1 - discount) if stay else total
+        if block == len(blocks):
+            break
+        done = uint64(blocks[block, 1])
+        for place in range(begin, done):
+            total = b[order[place]]
+            for entry in range(uint64(ptr[row, 0]), uint64(ptr[row, 1])):
+                total += factors[entry] * x[columns[entry]]
+            x[order[place]] = total * scales[row]
+            row += ONE
+        for back in range(ONE, done - begin + ONE):
+            total = x[order[done - back]]
+            for entry in range(uint64(ptr[row - back, 1]), uint64(ptr[row - back, 2])):
+                total += factors[entry] * x[columns[entry]]
+            x[order[done - back]] = total

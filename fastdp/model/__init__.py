@@ -1,0 +1,1 @@
+"""The frozen model, its checks, and the ways to give one."""

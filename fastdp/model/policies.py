@@ -1,0 +1,137 @@
+"""Read a policy in any of its forms, and turn it into a model with one action."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastdp.errors import ModelError
+from fastdp.kernels import build
+from fastdp.kernels.accurate import REWARD_ERROR
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array
+from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_size, integers, numbers
+from fastdp.model.mdp import MDP
+from fastdp.model.rows import mean_rewards
+from fastdp.model.storage import Rows, Storage
+
+MAX_TABLE = 2**31  # cells in a dense (states, actions) table
+
+
+class Policy(NamedTuple):
+    pairs: Array  # (states,): the pair taken, or the likeliest one; `NONE` in a terminal state
+    weights: Array | None  # (pairs,), not yet divided by their sums; None if the policy is deterministic
+
+    def chain(self, storage: Storage, threads: int | None) -> Storage:
+        """Return the model in which each state has only the policy's mixture of actions."""
+        if self.weights is not None:
+            return _mix(storage, self.weights)
+        chain = storage.restrict(self.pairs, threads)
+        if not storage.ends:
+            return chain
+        # Unlike a solver's working copy, this is a model in its own right, and needs its endings.
+        acts, endings = self.pairs != NONE, np.ones(len(chain.rows))
+        taken = storage.rows.endings[storage.row_of(self.pairs[acts])] if len(storage.rows.endings) else 0.0
+        endings[chain.row_of(np.flatnonzero(acts))] = taken
+        return replace(chain, rows=replace(chain.rows, endings=endings))
+
+
+def check_table_size(shape: tuple[int, ...], mend: str) -> None:
+    if math.prod(shape) > MAX_TABLE:
+        raise ModelError(f"a table of shape {shape} is past the limit of {MAX_TABLE:,} cells; {mend}")
+
+
+def actions_of(mdp: MDP, pairs: Array) -> Array:
+    """Turn each state's pair into its action, or -1."""
+    actions = np.empty(len(pairs), np.int64)
+    build.look_up_actions(pairs, mdp.origin.actions, actions)
+    return actions
+
+
+def read_policy(mdp: MDP, policy: Any, spread: bool = False) -> Policy:
+    """Read (S,) actions, (S, A) probabilities, a function or mapping from states to either, or a solution.
+
+    With `spread`, weight on an absent action goes to the state's other actions.
+    """
+    policy = getattr(policy, "policy", policy)
+    if callable(policy) or isinstance(policy, Mapping):
+        policy = _tabulate(mdp, policy if callable(policy) else policy.get)
+    if sparse.issparse(policy):
+        check_table_size(policy.shape, "give one action for each state")
+        policy = policy.toarray()
+    array = numbers(policy, "the policy")
+    if array.shape == (mdp.n_states, mdp.n_actions):
+        return _stochastic(mdp, array.astype(np.float64, copy=False), spread)
+    if array.shape != (mdp.n_states,):
+        raise ModelError(
+            f"the policy has shape {array.shape}; give ({mdp.n_states},) actions "
+            f"or ({mdp.n_states}, {mdp.n_actions}) probabilities"
+        )
+    actions, pairs = integers(array, "policy"), np.empty(mdp.n_states, np.uint32)
+    state = build.find_pairs(mdp.storage.state_ptr, mdp.origin.actions, actions, pairs)
+    if state < 0:
+        return Policy(pairs, None)
+    if spread and actions.min() >= -1 and actions.max() < mdp.n_actions:
+        return _stochastic(mdp, np.equal.outer(np.maximum(actions, 0), np.arange(mdp.n_actions)).astype(float), spread)
+    raise _absent(mdp, state, actions[state])
+
+
+def _tabulate(mdp: MDP, choose: Any) -> list[Any]:
+    acts = (np.diff(mdp.storage.state_ptr) > 0).tolist()
+    chosen = [choose(state) if acts[index] else None for index, state in enumerate(mdp.states)]
+    sample = next((one for one in chosen if one is not None), -1)
+    nothing = np.zeros(np.shape(sample)) if np.ndim(sample) else -1
+    return [nothing if one is None else one for one in chosen]
+
+
+def _absent(mdp: MDP, state: int, action: int) -> ModelError:
+    present = mdp.origin.actions[mdp.storage.state_ptr[state] : mdp.storage.state_ptr[state + 1]]
+    listed = np.array2string(present, separator=", ", threshold=12)
+    return ModelError(f"state {state}, action {action}: the policy takes an action that is absent; choose among {listed}")
+
+
+def _stochastic(mdp: MDP, table: Array, spread: bool) -> Policy:
+    states, state_ptr = mdp.storage.pair_states(), mdp.storage.state_ptr
+    acts = np.diff(state_ptr) > 0
+    invalid = ~((table >= 0) & (table < np.inf)) & acts[:, None]
+    if invalid.any():
+        state, action = np.argwhere(invalid)[0]
+        raise ModelError(f"state {state}, action {action}: the policy's probability is {table[state, action]}; give 0 to 1")
+    with np.errstate(all="ignore"):
+        sums = table.sum(axis=1)
+    if (wrong := acts & (np.abs(sums - 1) > build.ROW_SUM_TOLERANCE)).any():
+        raise ModelError(f"state {wrong.argmax()}: the policy's probabilities sum to {sums[wrong.argmax()]:.9g}; make it 1")
+    weights = table[states, mdp.origin.actions]
+    taken = np.bincount(states[weights > 0], minlength=mdp.n_states)
+    if spread:
+        weights[taken[states] == 0] = 1.0
+    elif (wrong := acts & (taken < np.count_nonzero(table, axis=1))).any():
+        state = int(wrong.argmax())
+        present = mdp.origin.actions[state_ptr[state] : state_ptr[state + 1]]
+        raise _absent(mdp, state, np.setdiff1d(np.flatnonzero(table[state]), present)[0])
+    pairs = np.full(mdp.n_states, NONE)
+    if acts.any():
+        likeliest = np.maximum.reduceat(weights, state_ptr[:-1][acts])[(acts.cumsum() - 1)[states]]
+        first = np.where(weights == likeliest, np.arange(len(weights)), len(weights))
+        pairs[acts] = np.minimum.reduceat(first, state_ptr[:-1][acts])
+    return Policy(pairs, None if np.count_nonzero(weights) == np.count_nonzero(acts) else weights)
+
+
+def _mix(storage: Storage, weights: Array) -> Storage:
+    n_states, rows, states = storage.n_states, storage.rows, storage.pair_states()
+    check_size(storage.spelt_out_entries, MAX_ENTRIES, "transitions once the policy mixes its rows")
+    means = mean_rewards(Outcomes(storage.state_ptr, NO_INDICES, weights, storage.rewards), -np.inf, REWARD_ERROR)
+    pairs = np.flatnonzero(weights)
+    shares = weights[pairs] / np.bincount(states, weights, n_states)[states[pairs]]
+    mixture = sparse.csr_array((shares, (states[pairs], storage.row_of(pairs))), (n_states, len(rows)))
+    mixed = mixture @ rows.matrix(n_states)
+    endings = NO_NUMBERS
+    if storage.ends:
+        endings = (mixture @ rows.endings if len(rows.endings) else 0.0) + (np.diff(storage.state_ptr) == 0)
+    most_mixed = int(np.bincount(states[pairs]).max())
+    width = max(int(np.diff(mixed.indptr).max()), 1) + 2 * (rows.width + most_mixed)
+    mixed_rows = Rows(mixed.indptr.astype(np.uint32), mixed.indices.astype(np.uint32), mixed.data, width, endings)
+    state_ptr = np.arange(n_states + 1, dtype=np.uint32)
+    return Storage(state_ptr, means.rewards, NO_INDICES, mixed_rows, storage.slack + means.slack, storage.ends)

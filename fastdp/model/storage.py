@@ -1,0 +1,167 @@
+"""A checked model as CSR on two levels: state -> its pairs, and row -> its successors and probabilities."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastdp.kernels import bellman, build
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array, frozen, split
+
+
+def entries_before(cuts: Array, wanted: Array, ptr: Array) -> Array:
+    """Count the entries that the `wanted` rows have before each cut."""
+    counts = np.zeros(len(cuts), np.int64)
+    build.count_entries(cuts, wanted, ptr, counts[1:])
+    return counts.cumsum()
+
+
+class FrozenArrays:
+    """Keeps a dataclass's arrays read-only, also through pickling."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray) and value.flags.writeable:
+                object.__setattr__(self, name, frozen(value))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(FrozenArrays):
+    """Distributions over the next state. A row's successors may be unsorted, and may repeat."""
+
+    ptr: Array  # uint32 (rows + 1,)
+    successors: Array  # uint32 (entries,)
+    probabilities: Array  # float64 (entries,)
+    width: int  # the most terms that went into one row, which sets its rounding error
+    endings: Array  # float64 (rows,): the chance of ending. Empty if no row can end, and in working copies
+
+    def __len__(self) -> int:
+        return len(self.ptr) - 1
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.ptr, self.successors, self.probabilities
+
+    def cuts(self, threads: int | None) -> Array:
+        return split(len(self), threads, lambda row: int(self.ptr[row]) + 2 * row)
+
+    def matrix(self, n_states: int) -> Any:
+        """Return the rows as a SciPy matrix, which shares their memory unless it needs wider indices."""
+        ptr = self.ptr.view(np.int32) if len(self.successors) < 2**31 else self.ptr.astype(np.int64)
+        return sparse.csr_array((self.probabilities, self.successors.view(np.int32), ptr), (len(self), n_states))
+
+    def gather(
+        self, wanted: Array, threads: int | None, rewards: Array = NO_NUMBERS, renamed: Array = NO_INDICES, padded: int = 0
+    ) -> tuple[Rows, Array]:
+        """Copy the `wanted` rows and, if given, a reward for each. `NONE` gives an empty row that pays 0.
+
+        Successors are `renamed`, and all rows are `padded` to one length, if those are given.
+        """
+        wanted, length = frozen(wanted), len(self.successors) // max(len(self), 1) + 2
+        cuts = split(len(wanted), threads, lambda row: row * length)
+        cursor = cuts.astype(np.int64) * padded if padded else entries_before(cuts, wanted, self.ptr)
+        ptr, out_rewards = np.empty(len(wanted) + 1, np.uint32), np.empty(len(wanted) if len(rewards) else 0)
+        ptr[0] = 0
+        out = ptr, np.empty(cursor[-1], np.uint32), np.empty(cursor[-1])
+        build.gather_rows(cuts, wanted, *self.arrays, rewards, frozen(renamed), padded, cursor, *out, out_rewards)
+        return Rows(*out, self.width, NO_NUMBERS), out_rewards
+
+
+@dataclass(frozen=True, eq=False)
+class Storage(FrozenArrays):
+    """All that a backup reads. Rewards are maximised: costs are stored negated."""
+
+    state_ptr: Array  # uint32 (states + 1,); a state without pairs is terminal
+    rewards: Array  # float64 (pairs,)
+    pair_row: Array  # uint32 (pairs,); empty where pair i has row i
+    rows: Rows
+    slack: float  # the rewards' absolute error, beyond their relative one
+    ends: bool  # whether some row can end, or some state is terminal
+
+    @property
+    def n_states(self) -> int:
+        return len(self.state_ptr) - 1
+
+    @property
+    def shared(self) -> bool:
+        return len(self.pair_row) > 0
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.state_ptr, self.rewards, self.pair_row, *self.rows.arrays
+
+    def row_of(self, pairs: Array) -> Array:
+        return self.pair_row[pairs] if self.shared else pairs
+
+    def pair_states(self) -> Array:
+        return np.repeat(np.arange(self.n_states), np.diff(self.state_ptr))
+
+    def cuts(self, threads: int | None) -> Array:
+        def work_before(state: int) -> int:
+            pairs = int(self.state_ptr[state])
+            return 2 * (state + pairs) + (0 if self.shared else int(self.rows.ptr[pairs]))
+
+        return split(self.n_states, threads, work_before)
+
+    def expect(self, values: Array, pairs: Array | None = None) -> Array:
+        """Return the expected next value of some pairs, or of all."""
+        rows = self.rows if pairs is None else self.rows.gather(self.row_of(pairs).astype(np.uint32), None)[0]
+        expected = np.empty(len(rows))
+        bellman.expect(rows.cuts(None), *rows.arrays, np.require(values, np.float64, "CAW"), expected)
+        return expected[self.pair_row] if pairs is None and self.shared else expected
+
+    def stretches(self, order: Array, longest: int, threads: int | None) -> list[Array]:
+        """Cut a sweep that spells rows out into stretches of about `longest` entries, and each into chunks."""
+        if not (self.shared or len(order)) and self.spelt_out_entries <= longest:
+            return [self.cuts(threads)]
+        work = self._spelt_out_work[order] if len(order) else self._spelt_out_work
+        before = np.append(0, work.cumsum())
+        stops = np.unique(np.searchsorted(before, np.append(np.arange(0, before[-1], longest), before[-1]))).tolist()
+        return [
+            np.uint64(start) + split(stop - start, threads, (before[start : stop + 1] - before[start]).item)
+            for start, stop in pairwise(stops)
+        ]
+
+    @cached_property
+    def _spelt_out_work(self) -> Array:
+        lengths = np.diff(self.rows.ptr) + np.uint32(2)
+        before = np.append(0, (lengths[self.pair_row] if self.shared else lengths).cumsum(dtype=np.int64))
+        return np.diff(before[self.state_ptr]) + 2
+
+    @cached_property
+    def spelt_out_entries(self) -> int:
+        """The entries that the model would have if no rows were shared."""
+        if not self.shared:
+            return len(self.rows.successors)
+        return int(np.diff(self.rows.ptr)[self.pair_row].sum(dtype=np.int64))
+
+    def reorder(self, order: Array, rank: Array, threads: int | None) -> Storage:
+        """Copy the model, unshared, with state `order[i]` as state i."""
+        state_ptr, pairs = np.empty(self.n_states + 1, np.uint32), np.empty(len(self.rewards), np.uint32)
+        build.list_pairs(order, self.state_ptr, state_ptr, pairs)
+        # Rows of one length make the backup's branches predictable, which is worth some wasted entries.
+        padded = self.rows.width if len(pairs) * self.rows.width <= min(1.4 * self.spelt_out_entries, NONE - 1) else 0
+        rows, rewards = self.rows.gather(self.row_of(pairs), threads, NO_NUMBERS if self.shared else self.rewards, rank, padded)
+        rewards = self.rewards[pairs] if self.shared else rewards
+        return Storage(state_ptr, rewards, NO_INDICES, rows, self.slack, self.ends)
+
+    def restrict(self, choice: Array, threads: int | None) -> Storage:
+        """Keep the one pair `choice[state]` of each state."""
+        state_ptr = np.arange(self.n_states + 1, dtype=np.uint32)
+        if not self.shared:
+            rows, rewards = self.rows.gather(choice, threads, self.rewards)
+            return Storage(state_ptr, rewards, NO_INDICES, rows, self.slack, self.ends)
+        acts = choice != NONE
+        pairs = np.where(acts, choice, 0)
+        used, pair_row = np.unique(np.where(acts, self.pair_row[pairs], NONE), return_inverse=True)
+        rows, _ = self.rows.gather(used, threads)
+        rewards = np.where(acts, self.rewards[pairs], 0.0)
+        return Storage(state_ptr, rewards, pair_row.astype(np.uint32), rows, self.slack, self.ends)

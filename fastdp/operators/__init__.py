@@ -1,0 +1,1 @@
+"""A model's Bellman operator: all that the solvers know of it."""

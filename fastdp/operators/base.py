@@ -1,0 +1,103 @@
+"""The seam between a model and the solvers.
+
+Solvers treat vectors as opaque, and never write to one that they were given. So an operator may keep
+its vectors on another device, or number its states its own way.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastdp.kernels.accurate import UNIT
+from fastdp.kernels.jit import Array
+
+Vector = Any
+
+
+class Backups(NamedTuple):
+    """The outcome of one or more sweeps."""
+
+    values: Vector
+    choice: Vector  # the pair that each state chose in the last sweep
+    extents: Array  # (sweeps, 4): the maxima of (old - new, new - old, -new, new) in each
+
+
+class Preconditioner(Protocol):
+    exact: bool
+
+    def __call__(self, b: Vector) -> Vector:
+        """Solve x = b + discount * P x, roughly unless `exact`."""
+
+
+class Operator(ABC):
+    """(T v)(s) = max over actions of reward + discount * E[v(next)], and the vector arithmetic around it."""
+
+    n_states: int
+    n_pairs: int
+    discount: float
+    ends: bool  # whether an episode can end, so that T(v + c) is not T(v) + discount * c
+    width: int  # the most terms in one expectation
+    slack: float  # the rewards' absolute error, beyond their relative one
+    work: int  # about the entries that a backup touches
+    one_action = False
+
+    @property
+    def tie_share(self) -> float:
+        """Actions whose values differ by less than this share, plus the slack, are equal to rounding."""
+        return (2 * self.width + 8) * UNIT
+
+    @abstractmethod
+    def backup(self, values: Vector) -> Backups: ...
+
+    def iterate(self, values: Vector, sweeps: int, enough: float) -> Backups:
+        """Back up `sweeps` times, or until the residual is at most `enough`."""
+        extents = []
+        for _ in range(sweeps):
+            values, choice, extent = self.backup(values)
+            extents.append(extent)
+            if not self.residual(extent[0]) > enough:
+                break
+        return Backups(values, choice, np.concatenate(extents))
+
+    def residual(self, extent: Array) -> float:
+        """The size of a sweep's changes, leaving out a common part that extrapolation can supply."""
+        fall, rise = float(extent[0]), float(extent[1])
+        return (fall + rise) / 2 if not self.ends and min(fall, rise) < 0 else max(fall, rise)
+
+    @abstractmethod
+    def restrict(self, choice: Vector) -> Operator:
+        """Return the operator of the policy that makes these choices."""
+
+    @abstractmethod
+    def recentre(self, values: Array, reach: float) -> Operator:
+        """Return the operator whose fixed point is this one's minus `values`, which are within `reach` of it."""
+
+    @abstractmethod
+    def expect(self, values: Vector) -> Vector:
+        """Return P v, for an operator with one action."""
+
+    def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
+        """Return one for an operator with one action, if it can be had for about `budget` backups."""
+        return None
+
+    @abstractmethod
+    def combine(self, a: float, x: Vector, b: float, y: Vector, out: Vector = None) -> tuple[Vector, float]:
+        """Return `a * x + b * y`, in `out` if given, and its largest size."""
+
+    @abstractmethod
+    def dot(self, x: Vector, y: Vector) -> float: ...
+
+    def vector(self, values: Array) -> Vector:
+        """Bring in a NumPy array over the model's states."""
+        return values
+
+    def array(self, values: Vector) -> Array:
+        """Undo `vector`."""
+        return values
+
+    def pairs(self, choice: Vector) -> Array:
+        """Return choices as the model's own pair numbers, with `NONE` for a terminal state."""
+        return self.array(choice)

@@ -1,0 +1,74 @@
+"""Solve a policy's equations x = b + discount * P x, exactly where that is cheap and roughly elsewhere.
+
+States are taken component by component, successors first. A state on no cycle then needs one
+substitution, and only the components with several states (the blocks) need eliminating.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastdp.kernels import elimination, graph
+from fastdp.kernels.jit import NONE, PAUSE_WORK, Array, split
+from fastdp.model.inputs import MAX_ENTRIES
+from fastdp.model.storage import Rows
+
+FILL = 4  # extra entries in each half of a row, where all states are in blocks and the effort is 1
+TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below which a weight is dropped
+
+
+@dataclass(frozen=True)
+class Factors:
+    arguments: tuple[Any, ...]
+    exact: bool
+
+    def __call__(self, b: Array) -> Array:
+        x = np.empty(len(b))
+        elimination.substitute(*self.arguments, b, x)
+        return x
+
+
+def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: int | None) -> Factors | None:
+    """Factor the chain in which state i has row i. Give up after `budget` steps."""
+    n_states, n_entries = len(rows), len(rows.successors)
+    order, blocks = _components(rows)
+    before = np.append(0, (blocks[:, 1] - blocks[:, 0]).cumsum(dtype=np.int64))
+    n_rows = int(before[-1])
+    # The fewer states are in blocks, the more each may have of the same time and memory.
+    fill = int(FILL * effort * math.sqrt((n_states + 10_000) / max(n_rows, 1)))
+    cuts = split(len(blocks), threads, lambda block: 16 * int(before[block]))
+    rank = np.full(n_states, NONE)
+    room = np.zeros(len(cuts), np.int64)
+    graph.measure_blocks(order, blocks, cuts, rows.ptr, fill, rank, room[1:])
+    room = room.cumsum()
+    if room[-1] > MAX_ENTRIES:
+        return None
+    factors = np.empty((n_rows, 3), np.uint32), np.empty(room[-1], np.uint32), np.empty(room[-1]), np.empty(n_rows)
+    progress = np.zeros((len(cuts) - 1, 6), np.int64)
+    progress[:, 0], progress[:, 2], progress[:, 3] = cuts[:-1], before[cuts[:-1]], room[:-1]
+    if n_rows:
+        lists = np.empty((2, n_states + len(cuts)), np.uint32)
+        settings = discount, order, rank, blocks, fill, TOLERANCE * (FILL / fill) ** 2.7
+        scratch = np.zeros(n_states), *lists, np.empty(n_rows)
+        while (progress[:, 0] < cuts[1:]).any():
+            if progress[:, 4].sum() > budget + n_entries:
+                return None
+            elimination.factor(cuts, *rows.arrays, *settings, *scratch, *factors, progress, 5 * PAUSE_WORK)
+    return Factors((*rows.arrays, discount, order, blocks, *factors), exact=not progress[:, 5].any())
+
+
+def _components(rows: Rows) -> tuple[Array, Array]:
+    n_states = len(rows)
+    low, path = np.zeros(n_states, np.uint32), np.empty((n_states, 3), np.uint32)
+    order, blocks, progress = np.empty(n_states, np.uint32), np.empty((n_states // 2, 2), np.uint32), np.zeros(6, np.int64)
+    while not graph.components(rows.ptr, rows.successors, low, path, order, blocks, progress, PAUSE_WORK):
+        pass
+    blocks = blocks[: progress[5]].copy()
+    # The search's own order suits cycles and chains. Anything wider fills in less as a wavefront.
+    if len(blocks) and len(rows.successors) > 2 * n_states:
+        graph.sort_blocks(order, blocks, low, path.reshape(-1))
+    return order, blocks

@@ -1,0 +1,125 @@
+"""The operator of a model that is held as CSR in main memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fastdp.kernels import accurate, bellman, vectors
+from fastdp.kernels.jit import NO_INDICES, Array, frozen, split
+from fastdp.model.storage import Storage
+from fastdp.operators.base import Backups, Operator, Preconditioner
+from fastdp.operators.factors import factorize
+
+LONGEST_CALL = 100_000_000  # entries that one in-place sweep may touch before it lets Ctrl-C in
+
+
+class StoredOperator(Operator):
+    def __init__(self, storage: Storage, discount: float, threads: int | None, one_action: bool = False) -> None:
+        self.storage, self.discount, self.threads, self.one_action = storage, discount, threads, one_action
+        self.n_states, self.n_pairs = storage.n_states, len(storage.rewards)
+        self.ends, self.width, self.slack = storage.ends, storage.rows.width, storage.slack
+        self.work = len(storage.rows.successors) + 2 * (self.n_pairs + self.n_states)
+        self._cuts, self._state_cuts = storage.cuts(threads), split(self.n_states, threads)
+        self._row_cuts = storage.rows.cuts(threads) if storage.shared else self._cuts
+        self._expected = np.empty(len(storage.rows) if storage.shared else 0)
+        self._settings = self._expected, discount, self.tie_share, self.slack
+
+    @property
+    def can_spell_out(self) -> bool:
+        """Whether visiting a shared row once for each of its pairs is affordable."""
+        return self.storage.spelt_out_entries <= 2 * self.work + 16 * self.n_states
+
+    def worth_nothing(self) -> bool:
+        """Whether the best reward of every state is 0, and so every value."""
+        rewards = self.storage.rewards
+        return rewards.max(initial=0) == 0 and not self.backup(np.zeros(self.n_states)).extents.any()
+
+    @cached_property
+    def _only_choice(self) -> Array:
+        return self.storage.state_ptr[:-1]
+
+    def backup(self, values: Array) -> Backups:
+        storage, out, extents = self.storage, np.empty(self.n_states), np.empty((len(self._cuts) - 1, 4))
+        if self.one_action and not storage.shared:
+            choice = self._only_choice
+            bellman.follow(self._cuts, storage.rewards, *storage.rows.arrays, self.discount, values, out, extents)
+        else:
+            if storage.shared:
+                bellman.expect(self._row_cuts, *storage.rows.arrays, values, self._expected)
+            choice = np.empty(self.n_states, np.uint32)
+            bellman.backup(self._cuts, *storage.arrays, *self._settings, values, out, choice, extents)
+        return Backups(out, choice, extents.max(axis=0, keepdims=True) if len(extents) > 1 else extents)
+
+    def iterate(self, values: Array, sweeps: int, enough: float) -> Backups:
+        if len(self._cuts) > 2 or len(self._row_cuts) > 2 or self.work > 100_000:
+            return super().iterate(values, sweeps, enough)
+        buffers = values.copy(), np.empty(self.n_states)
+        choice, extents = np.empty(self.n_states, np.uint32), np.empty((sweeps, 4))
+        done = bellman.iterate(*self.storage.arrays, *self._settings, *buffers, choice, extents, enough, not self.ends)
+        return Backups(buffers[done % 2], choice, extents[:done])
+
+    def relax(self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, own: int = 1) -> Backups:
+        """Sweep in place `sweeps` times, or until no change exceeds `enough`. Each thread takes a block of states.
+
+        A given `order` is followed exactly, on one thread. `own` is as in the kernel: 1 solves self-loops out.
+        """
+        n_states, work = self.n_states, self.storage.spelt_out_entries + 2 * self.n_pairs
+        model, choice = (*self.storage.arrays, self.discount, frozen(order), own), np.empty(n_states, np.uint32)
+        stretches = self.storage.stretches(order, LONGEST_CALL, 1 if len(order) or own > 1 else self.threads)
+        blocks = max(len(cuts) for cuts in stretches) - 1
+        live = np.concatenate([values] * min(blocks, 2))
+        extents = np.empty((sweeps, 4))
+        if blocks == 1 and work * sweeps <= LONGEST_CALL:
+            return Backups(live, choice, extents[: bellman.relax_often(*model, live, choice, extents, enough)])
+        for sweep in range(sweeps):
+            if sweep and blocks > 1:
+                live[n_states:] = live[:n_states]
+            parts = np.full((len(stretches), blocks, 4), -np.inf)
+            for cuts, part in zip(stretches, parts, strict=True):
+                bellman.relax(cuts, *model, live, choice, part)
+            extents[sweep] = parts.max(axis=(0, 1))
+            if not extents[sweep, :2].max() > enough:
+                break
+        return Backups(live[:n_states], choice, extents[: sweep + 1])
+
+    def restrict(self, choice: Array) -> StoredOperator:
+        if self.one_action:
+            return self
+        return StoredOperator(self.storage.restrict(choice, self.threads), self.discount, self.threads, one_action=True)
+
+    def recentre(self, values: Array, reach: float) -> StoredOperator:
+        storage, rows = self.storage, self.storage.rows
+        centred, advantages, slack = np.empty((len(rows), 3)), np.empty(self.n_pairs), np.zeros(len(self._cuts) - 1)
+        accurate.centred_rows(rows.cuts(self.threads), *rows.arrays, rows.endings, values, centred)
+        row_error = 1.01 * (3 * self.width + 16) * accurate.UNIT
+        accurate.advantages(
+            self._cuts, *storage.arrays[:3], centred, row_error, self.discount, values, reach + self.slack, advantages, slack
+        )
+        storage = replace(storage, rewards=advantages, slack=self.slack + float(slack.max()))
+        return StoredOperator(storage, self.discount, self.threads, self.one_action)
+
+    def expect(self, values: Array) -> Array:
+        out = np.empty(len(self.storage.rows))
+        bellman.expect(self._row_cuts, *self.storage.rows.arrays, values, out)
+        return out[self.storage.pair_row] if self.storage.shared else out
+
+    def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
+        rows = self.storage.rows
+        if self.storage.shared:
+            if not self.can_spell_out:
+                return None
+            rows, _ = rows.gather(self.storage.pair_row, self.threads)
+        return factorize(rows, self.discount, effort, budget * self.work, self.threads)
+
+    def combine(self, a: float, x: Array, b: float, y: Array, out: Array | None = None) -> tuple[Array, float]:
+        out, sizes = np.empty(self.n_states) if out is None else out, np.empty(len(self._state_cuts) - 1)
+        vectors.combine(self._state_cuts, float(a), x, float(b), y, out, sizes)
+        return out, float(sizes.max())
+
+    def dot(self, x: Array, y: Array) -> float:
+        sums = np.empty(len(self._state_cuts) - 1)
+        vectors.dot(self._state_cuts, x, y, sums)
+        return sum(sums.tolist())

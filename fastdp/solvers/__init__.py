@@ -1,0 +1,1 @@
+"""One file for each method, and what they share: the run, its bounds and its result."""

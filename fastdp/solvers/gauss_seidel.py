@@ -1,0 +1,37 @@
+"""Gauss-Seidel: value iteration in place, so that a state sees the new values of those before it.
+
+After a sweep that moved no value by more than d, the residual is at most discount * d, as after a backup.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastdp.errors import ModelError
+from fastdp.kernels.jit import NO_INDICES, Array
+from fastdp.operators.base import Operator
+from fastdp.operators.ordering import ReorderedOperator, flow_order
+from fastdp.operators.stored import StoredOperator
+from fastdp.solvers.run import Run, Step
+
+
+def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Array = NO_INDICES) -> Iterator[Step]:
+    """With an `order`, sweep exactly as a textbook does. Without, choose the order and the start."""
+    if not isinstance(operator, StoredOperator):
+        raise ModelError("Gauss-Seidel needs the model's rows in main memory; choose another method")
+    own = 0 if len(order) else 1
+    if not len(order):
+        if values is None:
+            # From below, a state's best action leads to what has been swept. From above it leads away.
+            worst = -operator.backup(np.zeros(operator.n_states)).extents[0, 2]
+            values = np.full(operator.n_states, (min(worst, 0) if operator.ends else worst) / (1 - operator.discount))
+        if operator.can_spell_out:
+            operator = ReorderedOperator(operator, flow_order(operator))
+            values = operator.vector(values)
+    values = run.start(operator, values)
+    while True:
+        batch = run.batch(operator.storage.spelt_out_entries + operator.work)
+        values, _, extents = operator.relax(values, batch, run.enough, order, own)
+        changes = extents[:, :2].max(axis=1)
+        extents[:, 0] = extents[:, 1] = changes
+        yield Step(operator, values, changes, extents, None, "sweep in place")

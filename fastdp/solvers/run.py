@@ -1,0 +1,189 @@
+"""Drive a method until its answer is proved, and keep the record.
+
+A method is a generator of steps, and knows nothing of tolerances or caps beyond what `Run` tells it.
+When rounding stands in the way, the run subtracts the answer so far from the model and lets the method
+go on with what is left, which is small enough for rounding not to matter.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdp.errors import ModelError
+from fastdp.kernels.jit import Array
+from fastdp.operators.base import Backups, Operator, Vector
+from fastdp.solvers.bounds import Bounds, bound
+from fastdp.solvers.progress import ProgressBar
+from fastdp.solvers.solution import History
+
+DEFAULT_ACCURACY = 1e-6
+BATCH_WORK = 30_000_000  # entries between two looks at the clock, the bar and Ctrl-C
+PATIENCE = 6  # steps without progress, where rounding could be the cause, that count as a stall
+
+
+class Step(NamedTuple):
+    """Some iterations of a method."""
+
+    operator: Operator  # whose vectors these are
+    values: Vector  # the last raw iterate
+    changes: Array  # (iterations,): how far each moved
+    extents: Array  # (iterations, 4): of a sweep that bounds each one's error
+    check: Backups | None  # the backup behind the last bound, if it was a plain one
+    name: str
+
+
+class Answer(NamedTuple):
+    values: Array
+    pairs: Array
+    error: float
+    loss: float
+    size: float  # the largest |value|
+
+    @property
+    def least_size(self) -> float:
+        """What max |V*| is at least."""
+        return max(self.size - self.error, 0.0)
+
+
+Method = Callable[[Operator, Vector | None, "Run"], Iterator[Step]]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The accuracy asked for. With both `tol` and `rtol`, meeting either is enough."""
+
+    tol: float | None = None
+    rtol: float | None = None
+
+    def aim(self, size: float) -> float:
+        if self.tol is None and self.rtol is None:
+            return DEFAULT_ACCURACY * min(1.0, size)
+        return max(self.tol or 0.0, (self.rtol or 0.0) * size)
+
+    def limit(self, size: float) -> float:
+        """The largest bound to accept, where rounding puts the aim out of reach."""
+        if self.tol is None and self.rtol is None:
+            return DEFAULT_ACCURACY * max(1.0, size)
+        return self.aim(size) if self.tol or self.rtol else math.inf
+
+
+class Run:
+    def __init__(
+        self, goal: Goal, max_iterations: int | None, seconds: float | None, keep_values: bool, progress: bool | None
+    ) -> None:
+        self.goal, self.max_iterations, self.seconds = goal, max_iterations or math.inf, seconds
+        self.iterations = 0
+        self.enough = 0.0  # the residual at which the aim would be met
+        self.raw = np.empty(0)  # the last iterate, once the run is over
+        self.failure: str | None = None  # why the answer falls short, if it does
+        self._started, self._bar = time.perf_counter(), ProgressBar(progress)
+        self._records: list[tuple[Array, Array, float, str]] = []
+        self._kept: list[Array] | None = [] if keep_values else None
+        self._offset: Array | None = None
+        self._offset_size = 0.0
+
+    @property
+    def out_of_time(self) -> bool:
+        self._bar.tick()
+        return self.seconds is not None and time.perf_counter() - self._started >= self.seconds
+
+    @property
+    def capped(self) -> bool:
+        return self.iterations >= self.max_iterations or self.out_of_time
+
+    def batch(self, work: int) -> int:
+        """How many iterations, of this work each, a step may hold."""
+        most = 1 if self._kept is not None else min(BATCH_WORK // (work + 100), self.iterations)
+        return max(1, int(min(most, self.max_iterations - self.iterations)))
+
+    def start(self, operator: Operator, values: Vector | None) -> Vector:
+        """Note where the method starts: at `values`, or at zeros."""
+        values = operator.vector(np.zeros(operator.n_states)) if values is None else values
+        if self._kept == []:
+            self._kept.append(np.array(operator.array(values)))
+        return values
+
+    def look(self, operator: Operator, extents: Array) -> Bounds:
+        """Bound some sweeps, and set `enough` by the last."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            bounds = bound(operator, extents, self._offset_size)
+        if not math.isfinite(bounds.error[-1]):
+            raise ModelError("the values overflow float64; scale the rewards down")
+        aim, floor = self.goal.aim(max(float(bounds.size[-1]), self._offset_size)), float(bounds.floor[-1])
+        room = 0.98 * aim - floor if aim > 2 * floor else 2 * floor
+        self.enough = room * (1 - operator.discount) / max(operator.discount, 1e-9)
+        return bounds
+
+    def solve(self, operator: Operator, method: Method, initial: Array | None) -> Answer:
+        """Return the best answer that the goal, the caps and rounding allow."""
+        with self._bar:
+            best = self._round(operator, method, None if initial is None else operator.vector(initial))
+            while not best.error <= self.goal.aim(best.least_size):
+                if self.capped:
+                    cap = f"{self.iterations:,} iterations" if self.iterations >= self.max_iterations else f"{self.seconds:g} seconds"
+                    self.failure = f"the error bound is {best.error:.3g} at the cap of {cap}; raise the cap or the tolerance"
+                    break
+                self._offset, self._offset_size = best.values, best.size
+                rest = operator.recentre(best.values, best.error)
+                answer = self._round(rest, method, rest.vector(np.zeros(rest.n_states)))
+                best, halved = min(best, answer, key=lambda one: one.error), answer.error < best.error / 2
+                if not (halved or self.capped):
+                    if not best.error <= self.goal.limit(best.least_size):
+                        self.failure = f"rounding allows no error bound below {best.error:.3g}; raise the tolerance"
+                    break
+        return best
+
+    def _round(self, operator: Operator, method: Method, start: Vector | None) -> Answer:
+        best, idle = math.inf, 0
+        for step in method(operator, start, self):
+            bounds = self.look(step.operator, step.extents)
+            self._record(step, bounds)
+            error, floor = float(bounds.error[-1]), float(bounds.floor[-1])
+            idle = 0 if error < best or error * (1 - operator.discount) > 8 * floor else idle + 1
+            best, forced = min(best, error), idle >= PATIENCE or self.capped
+            if forced or self._settled(bounds):
+                check = step.check or step.operator.backup(step.values)
+                bounds = bounds if step.check else self.look(step.operator, check.extents)
+                if forced or self._settled(bounds):
+                    self._records[-1][1][-1] = bounds.error[-1]
+                    self.raw = self._whole(step.operator.array(step.values))
+                    return self._answer(step.operator, check, bounds)
+        raise AssertionError("a method never ends by itself")
+
+    def _settled(self, bounds: Bounds) -> bool:
+        """Whether the aim is met, or is too near the rounding floor for this round to meet."""
+        error, floor, size = float(bounds.error[-1]), float(bounds.floor[-1]), float(bounds.size[-1])
+        size = size if self._offset is None else self._offset_size - size
+        aim = self.goal.aim(max(size - error, 0))
+        return error <= aim or (aim <= 2 * floor and error <= 4 * floor)
+
+    def _whole(self, values: Array) -> Array:
+        return values if self._offset is None else self._offset + values
+
+    def _answer(self, operator: Operator, check: Backups, bounds: Bounds) -> Answer:
+        values, size = operator.array(check.values), float(bounds.size[-1])
+        values = self._whole(values + bounds.shift[-1] if bounds.shift[-1] else values)
+        size = size if self._offset is None else float(np.abs(values).max())
+        return Answer(values, operator.pairs(check.choice), float(bounds.error[-1]), float(bounds.loss[-1]), size)
+
+    def _record(self, step: Step, bounds: Bounds) -> None:
+        self.iterations += len(step.changes)
+        self._records.append((step.changes, bounds.error, time.perf_counter() - self._started, step.name))
+        if self._kept is not None:
+            self._kept.append(np.array(self._whole(step.operator.array(step.values))))
+        target = max(self.goal.aim(float(bounds.size[-1])), float(bounds.floor[-1]))
+        self._bar.show(self.iterations, float(bounds.error[-1]), target)
+
+    def history(self, sign: float) -> History:
+        changes, errors, times, names = zip(*self._records, strict=True)
+        counts = [len(change) for change in changes]
+        seconds = np.interp(np.arange(self.iterations) + 1, [0, *np.cumsum(counts)], [0, *times])
+        values = None if self._kept is None else sign * np.array(self._kept) + 0.0
+        steps = np.repeat(np.array(names, dtype=object), counts)
+        return History(np.concatenate(changes), np.concatenate(errors), seconds, steps, values)

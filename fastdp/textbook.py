@@ -1,0 +1,117 @@
+"""The functions and classes that course notes use, with the signatures that they have there.
+
+`mdp` is an `MDP`, or any object with `nS`, `nA`, `gamma` and the table `P`, which is read afresh on each
+call. Policies are (nS, nA) arrays of probabilities. `tol` is the error bound to aim for. A `max_iter` that
+cuts a run short gives a warning and that iteration's values.
+"""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastdp import problems
+from fastdp.kernels.jit import Array
+from fastdp.model.inputs import check_count, check_discount
+from fastdp.model.export import Outcome
+from fastdp.model.mdp import MDP
+from fastdp.model.policies import Policy, check_table_size, read_policy
+from fastdp.operators.base import Operator, Vector
+from fastdp.solvers import facade
+from fastdp.solvers.gauss_seidel import gauss_seidel
+from fastdp.solvers.run import Method, Run, Step
+
+
+class TabularMDP:
+    """A table to fill: `P[s][a]` is a list of `(probability, next_state, reward, done)`, and starts empty."""
+
+    def __init__(self, n_states: int, n_actions: int, gamma: float = 0.99) -> None:
+        self.nS, self.nA = check_count(n_states, "n_states"), check_count(n_actions, "n_actions")
+        check_table_size((self.nS, self.nA), "use MDP.from_pairs")
+        self.gamma = check_discount(gamma)
+        self.P: dict[int, dict[int, list[Outcome]]] = {s: {a: [] for a in range(self.nA)} for s in range(self.nS)}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(nS={self.nS}, nA={self.nA}, gamma={self.gamma})"
+
+
+class GridWorldMDP(TabularMDP):
+    """The table of `problems.grid_world`, to read and to edit."""
+
+    def __init__(
+        self, size: int = 5, gamma: float = 0.99, slip: float = 0.1, step_reward: float = -1,
+        goal_reward: float = 10, trap_reward: float = -10, traps: Any = None,
+    ) -> None:  # fmt: skip
+        rewards = {"step_reward": step_reward, "goal_reward": goal_reward, "trap_reward": trap_reward}
+        mdp = problems.grid_world(size, gamma, slip=slip, traps=traps, **rewards)
+        self.size, self.nS, self.nA, self.gamma, self.P = size, mdp.n_states, mdp.n_actions, mdp.discount, mdp.to_table()
+
+
+def policy_evaluation(
+    mdp: Any, policy: Any, V: Any = None, tol: float = 1e-6, max_iter: int | None = None, verbose: bool = False
+) -> Array:
+    """Return the values of `policy`, by sweeping in place in index order from `V` or zeros."""
+    mdp = facade.discounted(mdp)
+    return _iterate(mdp, read_policy(mdp, policy, spread=True), _in_index_order(mdp), V, tol, max_iter, verbose)[0]
+
+
+def policy_improvement(mdp: Any, V: Any) -> Array:
+    """Return the one-hot policy that is greedy for `V`. Among equal actions it takes the lowest."""
+    mdp = facade.discounted(mdp)
+    check_table_size((mdp.n_states, mdp.n_actions), "use fastdp.solve")
+    policy = np.zeros((mdp.n_states, max(mdp.n_actions, 1)))
+    policy[np.arange(mdp.n_states), np.maximum(facade.backup(mdp, V)[1], 0)] = 1
+    return policy
+
+
+extract_greedy_policy = policy_improvement
+
+
+def policy_iteration(
+    mdp: Any, tol: float = 1e-6, max_iter: int | None = None, verbose: bool = False
+) -> tuple[Array, Array, int]:
+    """Evaluate and improve in turn, from the uniform policy. Return (V, policy, iterations)."""
+    mdp = facade.discounted(mdp)
+    uniform = read_policy(mdp, np.full((mdp.n_states, mdp.n_actions), 1 / max(mdp.n_actions, 1)), spread=True)
+    first = facade.plan(mdp, uniform, facade.make_run(tol), facade.METHODS["auto"]).values
+    values, iterations = _iterate(mdp, None, _from_evaluated, first, tol, max_iter, verbose)
+    return values, policy_improvement(mdp, values), iterations
+
+
+def value_iteration(
+    mdp: Any, V: Any = None, tol: float = 1e-6, max_iter: int | None = None, verbose: bool = False
+) -> tuple[Array, Array, int]:
+    """Sweep in place in index order, from `V` or zeros. Return (V, policy, sweeps)."""
+    mdp = facade.discounted(mdp)
+    values, iterations = _iterate(mdp, None, _in_index_order(mdp), V, tol, max_iter, verbose)
+    return values, policy_improvement(mdp, values), iterations
+
+
+def _in_index_order(mdp: MDP) -> Method:
+    return partial(gauss_seidel, order=np.arange(mdp.n_states, dtype=np.uint32))
+
+
+def _from_evaluated(operator: Operator, values: Vector, run: Run) -> Iterator[Step]:
+    """Policy iteration whose first iteration, already done, gave `values`."""
+    check, change = operator.backup(values), operator.combine(1, values, 0, values)[1]
+    yield Step(operator, values, np.array([change]), check.extents, check, "evaluate")
+    yield from facade.METHODS["policy_iteration"](operator, values, run)
+
+
+def _iterate(
+    mdp: MDP, policy: Policy | None, method: Method, start: Any, tol: float, max_iter: int | None, verbose: bool
+) -> tuple[Array, int]:
+    run = facade.make_run(tol, max_iterations=max_iter, progress=False if verbose else None)
+    solution = facade.plan(mdp, policy, run, method, start)
+    if verbose:
+        for iteration, change in enumerate(solution.history.change.tolist(), start=1):
+            print(f"iteration {iteration}: largest change {change:.3e}")
+    if run.capped:
+        raw = mdp.sign * run.raw + 0.0
+        error = solution.error_bound + np.abs(raw - solution.values).max()
+        if error > run.goal.aim(np.abs(raw).max()):
+            warnings.warn(f"stopped at max_iter={max_iter}; the values may be off by {error:.3g}", RuntimeWarning, 3)
+            return raw, solution.iterations
+    return solution.values, solution.iterations
