@@ -142,7 +142,7 @@ def gather_rows(
         while at < full:
             out_successors[at], out_probabilities[at] = successor, 0.0
             at += uint64(1)
-        if len(rewards):
+        if len(out_rewards):
             out_rewards[row] = rewards[source] if source != NONE else 0.0
         out_ptr[row + uint64(1)] = at
 

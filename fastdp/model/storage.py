@@ -59,7 +59,7 @@ class Rows(FrozenArrays):
         return sparse.csr_array((self.probabilities, self.successors.view(np.int32), ptr), (len(self), n_states))
 
     def gather(
-        self, wanted: Array, threads: int | None, rewards: Array = NO_NUMBERS, renamed: Array = NO_INDICES, padded: int = 0
+        self, wanted: Array, threads: int | None, rewards: Array | None = None, renamed: Array = NO_INDICES, padded: int = 0
     ) -> tuple[Rows, Array]:
         """Copy the `wanted` rows and, if given, a reward for each. `NONE` gives an empty row that pays 0.
 
@@ -68,8 +68,8 @@ class Rows(FrozenArrays):
         wanted, length = frozen(wanted), len(self.successors) // max(len(self), 1) + 2
         cuts = split(len(wanted), threads, lambda row: row * length)
         cursor = cuts.astype(np.int64) * padded if padded else entries_before(cuts, wanted, self.ptr)
-        ptr, out_rewards = np.empty(len(wanted) + 1, np.uint32), np.empty(len(wanted) if len(rewards) else 0)
-        ptr[0] = 0
+        ptr, out_rewards = np.empty(len(wanted) + 1, np.uint32), np.empty(0 if rewards is None else len(wanted))
+        ptr[0], rewards = 0, NO_NUMBERS if rewards is None else rewards
         out = ptr, np.empty(cursor[-1], np.uint32), np.empty(cursor[-1])
         build.gather_rows(cuts, wanted, *self.arrays, rewards, frozen(renamed), padded, cursor, *out, out_rewards)
         return Rows(*out, self.width, NO_NUMBERS), out_rewards
@@ -149,7 +149,7 @@ class Storage(FrozenArrays):
         build.list_pairs(order, self.state_ptr, state_ptr, pairs)
         # Rows of one length make the backup's branches predictable, which is worth some wasted entries.
         padded = self.rows.width if len(pairs) * self.rows.width <= min(1.4 * self.spelt_out_entries, NONE - 1) else 0
-        rows, rewards = self.rows.gather(self.row_of(pairs), threads, NO_NUMBERS if self.shared else self.rewards, rank, padded)
+        rows, rewards = self.rows.gather(self.row_of(pairs), threads, None if self.shared else self.rewards, rank, padded)
         rewards = self.rewards[pairs] if self.shared else rewards
         return Storage(state_ptr, rewards, NO_INDICES, rows, self.slack, self.ends)
 

@@ -11,7 +11,7 @@ from fastdp.operators.base import Backups, Operator, Vector
 from fastdp.solvers.linear import Evaluator
 from fastdp.solvers.run import BATCH_WORK, Run, Step
 
-MOST_SWEEPS = 64
+FEWEST_SWEEPS, MOST_SWEEPS = 16, 4096
 FALL = 0.03  # the modified method sweeps until the residual has fallen to this share
 
 
@@ -31,12 +31,17 @@ def policy_iteration(operator: Operator, values: Vector | None, run: Run) -> Ite
 
 
 def modified_policy_iteration(operator: Operator, values: Vector | None, run: Run) -> Iterator[Step]:
+    sweeps, left = FEWEST_SWEEPS, 0.0
+
     def evaluate(check: Backups) -> tuple[Vector, str]:
-        policy = operator.restrict(check.choice)
-        enough = max(FALL * operator.residual(check.extents[0]), run.enough / 2)
-        # Sweeps of one policy are worth about as much work as a few backups of them all.
-        sweeps = min(max(16, 4 * operator.work // policy.work), MOST_SWEEPS, 10 * BATCH_WORK // policy.work + 1)
-        return policy.iterate(check.values, sweeps, enough).values, "sweeps"
+        nonlocal sweeps, left
+        policy, residual = operator.restrict(check.choice), operator.residual(check.extents[0])
+        # Where choosing anew added little to the residual that the sweeps left, more sweeps will pay.
+        sweeps = 2 * sweeps if residual < 2 * left else sweeps // 2
+        sweeps = min(max(sweeps, FEWEST_SWEEPS), MOST_SWEEPS, 5 * BATCH_WORK // policy.work + 1)
+        values, _, extents = policy.iterate(check.values, sweeps, max(FALL * residual, run.enough / 2))
+        left = policy.residual(extents[-1])
+        return values, "sweeps"
 
     return _alternate(operator, values, run, evaluate)
 
