@@ -95,8 +95,7 @@ def _in_index_order(mdp: MDP) -> Method:
 
 def _from_evaluated(operator: Operator, values: Vector, run: Run) -> Iterator[Step]:
     """Policy iteration whose first iteration, already done, gave `values`."""
-    check, change = operator.backup(values), operator.combine(1, values, 0, values)[1]
-    yield Step(operator, values, np.array([change]), check.extents, check, "evaluate")
+    yield Step.checked(operator, operator.vector(np.zeros(operator.n_states)), values, "evaluate")
     yield from facade.METHODS["policy_iteration"](operator, values, run)
 
 

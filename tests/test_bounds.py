@@ -110,3 +110,20 @@ def test_rewards_that_cancel():
 def test_values_that_overflow_are_refused():
     with pytest.raises(fastdp.ModelError, match="overflow"):
         fastdp.solve(MDP.from_table([[[(1.0, 0, 1e308, False)]]], discount=0.9))
+
+
+@pytest.mark.parametrize("penalty", [1e9, 1e12, 1e200])
+def test_a_dominated_gamble_does_not_widen_the_bound_after_replace(penalty):
+    rewards = np.array([[penalty, -3 * penalty], [0, 1]])
+    mdp = MDP.from_pairs([0, 0], [0, 1], [[0.5, 0.5], [0, 1]], [0, 0], discount=0.9).replace(rewards=rewards)
+    for solution in fastdp.solve(mdp), fastdp.evaluate(mdp, [1, None]), fastdp.evaluate(mdp, [[0, 1], [0, 0]]):
+        assert abs(solution.value(0) - 1) <= solution.error_bound < 1e-6
+        assert solution.optimal_actions(0) == [1]
+
+
+@pytest.mark.parametrize("weight", [1e-320, 1e-200, 1, 1e300])
+@pytest.mark.parametrize("reward", [5e-324, 1e-309, 1e-150, 5.3, 5e10])
+def test_extreme_weights_and_rewards(weight, reward):
+    table = [[[(weight, 0, reward, False), (2 * weight, 0, 4 * reward, False)]]]
+    solution = fastdp.solve(MDP.from_table(table, discount=0.999, normalize=True))
+    assert distance(solution.values, exact_optimum(exact_pairs(table), 0.999)) <= solution.error_bound

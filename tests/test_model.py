@@ -69,7 +69,7 @@ def test_repeats_add_up_and_zeros_are_not_read():
     matrix = sparse.coo_array((weights, ([0, 0, 0, 0, 1], [0, 0, 1, 1, 1])))
     mdp = MDP.from_pairs([0, 1], [0, 0], matrix, [0, 0], normalize=True)
     assert fastdp.backup(mdp, [3, 0])[0][0] == pytest.approx(2)
-    table = [[[(0.0, 99, np.nan, True), (0.5, 0, 1, False), (0.5, 0, 3, False)]]]
+    table = [[[(0.0, 99, np.nan, True), (0, None, "x", 7), (0.5, 0, 1, False), (0.5, 0, 3, False)]]]
     assert fastdp.solve(MDP.from_table(table, discount=0.5)).value(0) == pytest.approx(4)
 
 

@@ -147,3 +147,16 @@ def test_progress_bar(where, wanted, shown, monkeypatch):
     monkeypatch.setattr(progress, "DELAY", 0)
     fastdp.solve(GRID, progress=wanted)
     assert ("solving" in stream.getvalue()) == shown
+
+
+def test_a_policy_function_may_reuse_its_array_and_mix_its_forms():
+    table, row = np.random.default_rng(0).dirichlet(np.ones(4), 36), np.zeros(4)
+    table[::2] = [0, 1, 0, 0]
+
+    def policy(state):
+        row[:] = table[state]
+        return row if state % 2 else 1
+
+    assert (fastdp.evaluate(GRID, policy).values == fastdp.evaluate(GRID, table).values).all()
+    with pytest.raises(ModelError, match="state 1: the policy gives None"):
+        fastdp.evaluate(GRID, {0: 1})

@@ -19,6 +19,7 @@ def test_the_grid():
     assert outcomes(23, 3) == [(0.05, 18, -10, False), (0.05, 23, -1, False), (0.9, 24, 10, True)]
     assert outcomes(0, 0) == [(0.05, 1, -1, False), (0.95, 0, -1, False)]
     assert GridWorldMDP(3, traps=[(0, 1)]).P == GridWorldMDP(3, traps={1}).P != GridWorldMDP(3, traps=[]).P
+    assert GridWorldMDP(3, traps=np.arange(9) == 4).P == GridWorldMDP(3).P
 
 
 @pytest.mark.parametrize("solver", [fastdp.value_iteration, fastdp.policy_iteration])

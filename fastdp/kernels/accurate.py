@@ -1,5 +1,6 @@
 """Sums that are arranged so that large terms do not swamp a small result."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy import uint64
 from fastdp.kernels.jit import Array, parallel, strict
 
 UNIT = 2.0**-53  # one rounding errs by at most this share of its result
+TINY = 2.0**-960  # covers every underflow
 REWARD_ERROR = 6 * UNIT  # a stored reward is right to this share of itself, plus its model's slack
 
 
@@ -30,24 +32,28 @@ def _add(high: float, low: float, term: float) -> tuple[float, float]:
 @strict
 def weighted_means(
     chunk: int, start: int, stop: int, ptr: Array, weights: Array, rewards: Array, absent: float,
-    input_error: float, means: Array, varies: Array, slack: Array,
+    input_error: float, means: Array, varies: Array, errors: Array,
 ) -> None:  # fmt: skip
-    """Average each row's rewards in double length, and find the error that `REWARD_ERROR` leaves uncovered.
+    """Average each row's rewards in double length, and find the `errors` that `REWARD_ERROR` leaves uncovered.
 
     `varies` marks the rows whose rewards differ. A reward that is not finite becomes the row's mean, `absent` before any other. A row with invalid
     weights gets 0, so that the check of the rows is the one to report it. `input_error` is the share by
     which the terms may be wrong already.
     """
-    most = 0.0
     for row in range(start, stop):
         first, last = uint64(ptr[row]), uint64(ptr[row + uint64(1)])
+        total = 0.0
+        for entry in range(first, last):
+            total += weights[entry]
+        # A power of 2 rounds nothing, and keeps the products of odd weights in range.
+        scale = 1.0 if 0.5 < total < 2 else math.ldexp(1.0, min(-math.frexp(total)[1], 1000))
         high, low, mass, mass_low, size, special, valid = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, True
         least, greatest = np.inf, -np.inf
         for entry in range(first, last):
-            weight, reward = weights[entry], rewards[entry]
-            if weight == 0:
+            weight, reward = scale * weights[entry], rewards[entry]
+            if weights[entry] == 0:
                 continue
-            valid &= weight > 0
+            valid &= weight >= 0
             if not abs(reward) < np.inf and special != absent:
                 special = reward
             product = weight * reward
@@ -55,14 +61,13 @@ def weighted_means(
             mass, mass_low = _add(mass, mass_low, weight)
             size += abs(product)
             least, greatest = min(least, reward), max(greatest, reward)
-        means[row], varies[row] = special, least < greatest
+        means[row], varies[row], errors[row] = special, least < greatest, 0.0
         if special == 0 and least == greatest:
             means[row] = least
         elif special == 0 and valid and 0 < mass < np.inf:
             means[row] = (high + low) / (mass + mass_low)
             share = input_error + (2 * UNIT * (last - first + 1)) ** 2
-            most = max(most, 1.01 * share * size / mass - (REWARD_ERROR - 4 * UNIT) * abs(means[row]))
-    slack[chunk] = most
+            errors[row] = max(1.01 * share * size / mass + TINY - (REWARD_ERROR - 4 * UNIT) * abs(means[row]), 0.0)
 
 
 @parallel
@@ -93,7 +98,7 @@ def centred_rows(
 @parallel
 @strict
 def advantages(
-    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, centred: Array,
+    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, errors: Array, centred: Array,
     row_error: float, discount: float, values: Array, reach: float, out: Array, slack: Array,
 ) -> None:  # fmt: skip
     """Compute reward + discount * E[values] - value for each pair, and the largest error that can matter.
@@ -112,9 +117,10 @@ def advantages(
                 (REWARD_ERROR + 2 * UNIT) * abs(rewards[pair])
                 + 6 * UNIT * (abs(step) + abs(decay))
                 + row_error * centred[row, 2]
+                + (1.01 * errors[pair] if len(errors) else 0.0)
             )
             if out[pair] + error >= -2 * reach:
                 most = max(most, error)
             else:
                 out[pair] -= error
-    slack[chunk] = most
+    slack[chunk] = most + TINY

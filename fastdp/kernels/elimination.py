@@ -14,6 +14,7 @@ from numpy import uint64
 from fastdp.kernels.jit import Array, parallel, serial
 
 ONE = uint64(1)
+SMALL_BLOCK = 32  # eliminated in full, while earlier rows have left room to spare
 
 
 @parallel
@@ -25,12 +26,12 @@ def factor(
 ) -> None:  # fmt: skip
     """Factor a chunk of blocks, until `budget` runs out.
 
-    `progress[chunk]` is (block, place, factor row, factor entry, work done, entries dropped).
+    `progress[chunk]` is (block, place, factor row, factor entry, work done, entries dropped, room to spare).
 
     Each half of a row may grow by `fill` entries. `weights`, by place, starts and ends as zeros.
     """
     block, place, row, at = progress[chunk, 0], uint64(progress[chunk, 1]), uint64(progress[chunk, 2]), uint64(progress[chunk, 3])
-    work, drops, base = 0, 0, uint64(blocks[start, 0] + chunk) if start < stop else start
+    work, drops, spare, base = 0, 0, progress[chunk, 6], uint64(blocks[start, 0] + chunk) if start < stop else start
     while block < np.int64(stop) and work < budget:
         begin, end = uint64(blocks[block, 0]), uint64(blocks[block, 1])
         place = max(place, begin)
@@ -52,8 +53,10 @@ def factor(
                 weights[other] += weight
                 largest = max(largest, weight)
         leak = max(leak, 1 - discount)
-        small = tolerance * largest if end - begin > fill else 0.0
-        room, later_room = at + (n_pending - base) + uint64(fill), n_later + uint64(fill)
+        size = np.int64(end - begin)
+        whole = size <= fill or size <= min(SMALL_BLOCK, spare)
+        small, extra = (0.0, uint64(size)) if whole else (tolerance * largest, uint64(fill))
+        room, later_room = at + (n_pending - base) + extra, n_later + extra
 
         while n_pending > base:
             nearest, other = base, uint64(pending[base])
@@ -100,11 +103,13 @@ def factor(
         for entry in range(upper, at):
             factors[entry] *= scales[row]
         work += np.int64(last - first + (n_later - base)) + 4
+        spare += np.int64(last - first) + min(2 * fill, size) - (np.int64(at) - np.int64(ptr[row, 0]))
         place, row = place + ONE, row + ONE
         block += place == end
     progress[chunk, 0], progress[chunk, 1], progress[chunk, 2], progress[chunk, 3] = block, place, row, at
     progress[chunk, 4] += work
     progress[chunk, 5] += drops
+    progress[chunk, 6] = spare
 
 
 @serial

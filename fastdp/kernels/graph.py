@@ -6,28 +6,29 @@ from numpy import uint64
 from fastdp.kernels.jit import NONE, Array, parallel, serial
 
 ONE = uint64(1)
+PLACED = np.uint32(NONE - 1)
 
 
 @parallel
 @serial
 def likely_moves(
     chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, row_ptr: Array, successors: Array,
-    probabilities: Array, discount: float, targets: Array, counts: Array, appeal: Array,
+    probabilities: Array, discount: float, moves: Array, counts: Array, appeal: Array,
 ) -> None:  # fmt: skip
-    """List, from each state's first entry on, where its actions most likely lead, itself aside.
+    """List, from each state's first entry on, the (target, pair) where its actions most likely lead, itself aside.
 
-    A state's `appeal` is its value if all its successors were like itself.
+    A chunk's moves stand together. A state's `appeal` is its value if all its successors were like itself.
     """
+    at = uint64(row_ptr[state_ptr[start]])
     for state in range(start, stop):
-        base = at = uint64(row_ptr[state_ptr[state]])
-        best = 0.0 if state_ptr[state] == state_ptr[state + ONE] else -np.inf
+        base, best = at, 0.0 if state_ptr[state] == state_ptr[state + ONE] else -np.inf
         for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):
             first, top, going_on = at, 0.0, 0.0
             for entry in range(uint64(row_ptr[pair]), uint64(row_ptr[pair + ONE])):
                 going_on += probabilities[entry]
                 chance = probabilities[entry] if successors[entry] != state else -1.0
                 at = first if chance > 1.01 * top else at
-                targets[at] = successors[entry]
+                moves[at, 0], moves[at, 1] = successors[entry], pair
                 at += uint64(chance > 0.99 * top)
                 top = chance if chance > top else top
             value = rewards[pair] / (1 - discount * (going_on if going_on < 1 - 1e-12 else 1.0))
@@ -37,39 +38,79 @@ def likely_moves(
 
 @serial
 def reverse(
-    start: int, stop: int, state_ptr: Array, row_ptr: Array, targets: Array, counts: Array, cursor: Array,
-    sources: Array,
-) -> None:  # fmt: skip
-    """Advance each move's target in `cursor`, and file the move's source there if `sources` has room."""
+    start: int, stop: int, at: int, moves: Array, counts: Array, rewards: Array, cursor: Array, sources: Array,
+    paid: Array,
+) -> int:  # fmt: skip
+    """Advance the `cursor` of each move's target, and file the move there if there is room. Return the next move."""
     for state in range(uint64(start), uint64(stop)):
-        base = uint64(row_ptr[state_ptr[state]])
-        for move in range(base, base + uint64(counts[state])):
+        for move in range(uint64(at), uint64(at + counts[state])):
+            place = cursor[moves[move, 0]]
             if len(sources):
-                sources[cursor[targets[move]]] = state
-            cursor[targets[move]] += 1
+                sources[place] = state
+            if len(paid):
+                paid[place] = rewards[moves[move, 1]]
+            cursor[moves[move, 0]] = place + 1
+        at += counts[state]
+    return at
 
 
 @serial
-def breadth_first(ptr: Array, sources: Array, seeds: Array, order: Array, seen: Array, progress: Array, budget: int) -> bool:
-    """Extend `order` by the states that lead into it, and by the next unseen seed when there are no more."""
-    head, tail, seed = progress[0], progress[1], progress[2]
-    while budget > 0 and (head < tail or seed < len(seeds)):
+def _sift(heap: Array, keys: Array, places: Array, size: int, place: int, state: int) -> None:
+    """Put `state` in the hole at `place` of a max-heap, and move it up or down to where it belongs."""
+    key = keys[state]
+    while place > 0 and keys[heap[(place - 1) // 2]] < key:
+        heap[place] = heap[(place - 1) // 2]
+        places[heap[place]], place = place, (place - 1) // 2
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size:
+            child += np.int64(keys[heap[child + 1]] > keys[heap[child]])
+        if keys[heap[child]] <= key:
+            break
+        heap[place] = heap[child]
+        places[heap[place]], place = place, child
+    heap[place], places[state] = state, place
+
+
+@serial
+def best_first(
+    ptr: Array, sources: Array, paid: Array, discount: float, seeds: Array, keys: Array, places: Array, heap: Array,
+    order: Array, progress: Array, budget: int,
+) -> bool:  # fmt: skip
+    """Extend `order` as Dijkstra's method does, by the state whose best move into it is worth most.
+
+    When no state leads in, take the next seed, with the key that it has. `places` is a state's place in the
+    heap, `NONE` before and `PLACED` after. Without `paid`, all moves pay alike, and a queue does the job.
+    """
+    head, tail, seed, size = progress[0], progress[1], progress[2], progress[3]
+    while budget > 0 and (head < tail or size > 0 or seed < len(seeds)):
         budget -= 1
         if head == tail:
-            if not seen[seeds[seed]]:
-                order[tail], seen[seeds[seed]] = seeds[seed], True
-                tail += 1
-            seed += 1
-            continue
-        state = uint64(order[uint64(head)])
+            state = np.int64(heap[0]) if size else seeds[seed]
+            if size:
+                size -= 1
+                _sift(heap, keys, places, size, 0, np.int64(heap[size]))
+                budget -= 4
+            else:
+                seed += 1
+                if places[state] != NONE:
+                    continue
+            order[tail], places[state] = state, PLACED
+            tail += 1
+        target = uint64(order[uint64(head)])
         head += 1
-        for move in range(uint64(ptr[state]), uint64(ptr[state + ONE])):
-            source = sources[move]
-            order[uint64(tail)] = source  # `order` has a spare place for this
-            tail += not seen[source]
-            seen[source] = True
+        for move in range(uint64(ptr[target]), uint64(ptr[target + ONE])):
+            source, place = sources[move], places[sources[move]]
             budget -= 1
-    progress[0], progress[1], progress[2] = head, tail, seed
+            if len(paid) == 0:
+                order[uint64(tail)], places[source] = source, PLACED  # `order` has a spare place for this
+                tail += place == NONE
+            elif place != PLACED:
+                key = paid[move] + discount * keys[target]
+                if place == NONE or key > keys[source]:
+                    keys[source], size = key, size + (place == NONE)
+                    _sift(heap, keys, places, size, size - 1 if place == NONE else np.int64(place), np.int64(source))
+    progress[0], progress[1], progress[2], progress[3] = head, tail, seed, size
     return budget > 0
 
 

@@ -49,7 +49,8 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
 
     rows = store_rows(outcomes, kept, form.n_states, normalize, refuse)
     ends = len(rows.endings) > 0 or bool((pairs.state_ptr[1:] == pairs.state_ptr[:-1]).any())
-    storage = Storage(pairs.state_ptr, pairs.rewards, pair_row, rows, means.slack if means else 0.0, ends)
+    storage = Storage(pairs.state_ptr, pairs.rewards, pair_row, rows, ends, 0.0, NO_NUMBERS)
+    storage = storage.with_errors(means.errors_of(wanted)) if means else storage
     places = given.states * form.pair_shape[1] + given.actions if form.layout == "table" else None
     origin = Origin(
         form,
@@ -65,7 +66,7 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
 
 def with_rewards(storage: Storage, origin: Origin, given: Any, minimize: bool) -> tuple[Storage, Origin]:
     """Put other rewards on the same rows. They may make more pairs absent, but can bring none back."""
-    read, slack, absent = origin.form.read_rewards(given), 0.0, np.inf if minimize else -np.inf
+    read, errors, absent = origin.form.read_rewards(given), NO_NUMBERS, np.inf if minimize else -np.inf
     if isinstance(read, np.ndarray):
         revived = read[origin.dropped[:, 2]] != absent
         rewards = read if origin.places is None else read[origin.places]
@@ -75,7 +76,7 @@ def with_rewards(storage: Storage, origin: Origin, given: Any, minimize: bool) -
         # The stored rows stand in for the caller's, so their rounding counts.
         spelt, means = _per_transition(_spell_out(storage, origin), read, minimize, (4 * storage.rows.width + 4) * UNIT)
         rewards = means.rewards if origin.rows is None else means.rewards[origin.rows]
-        outcomes, slack = spelt.only(means.varies), means.slack
+        outcomes, errors = spelt.only(means.varies), means.errors_of(origin.rows)
     if revived.any():
         state, action, _, _ = origin.dropped[revived.argmax()]
         raise ModelError(
@@ -85,15 +86,16 @@ def with_rewards(storage: Storage, origin: Origin, given: Any, minimize: bool) -
     origin = replace(origin, outcomes=outcomes)
     if np.isfinite(rewards).all():
         signed = np.multiply(rewards, -1.0 if minimize else 1.0, dtype=np.float64)
-        return replace(storage, rewards=signed, slack=slack), origin
+        return replace(storage, rewards=signed).with_errors(errors), origin
 
     states, actions = storage.pair_states(), origin.actions.astype(np.int64)
     pairs = arrange(storage.n_states, states, actions, rewards, minimize)
     assert pairs.source is not None
     dropped = np.concatenate([origin.dropped, _describe(np.isinf(rewards), states, actions, origin.places, origin.rows)])
     places, rows = _compose(origin.places, pairs.source), _compose(origin.rows, pairs.source)
+    storage = replace(storage, state_ptr=pairs.state_ptr, rewards=pairs.rewards, pair_row=storage.row_of(pairs.source))
     return (
-        Storage(pairs.state_ptr, pairs.rewards, storage.row_of(pairs.source), storage.rows, slack, storage.ends),
+        storage.with_errors(errors[pairs.source] if len(errors) else errors),
         replace(origin, actions=pairs.actions, places=places, rows=rows, dropped=dropped),
     )
 

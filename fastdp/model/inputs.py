@@ -71,8 +71,10 @@ def numbers(given: Any, name: str) -> Array:
         raise ModelError(f"{name} has masked entries; fill them first, as in .filled(value)")
     try:
         array = np.asarray(given)
-        array = array.astype(np.float64) if array.dtype == object else array
-    except (TypeError, ValueError, OverflowError) as error:
+        if array.dtype in (object, np.longdouble):
+            with np.errstate(over="raise"):
+                array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, ArithmeticError) as error:
         raise ModelError(f"{name} must be real numbers, in rows of equal length ({error})") from None
     if array.dtype.kind not in "biuf":
         raise ModelError(f"{name} must be real numbers, not {array.dtype}")
@@ -84,10 +86,10 @@ def integers(given: Any, name: str) -> Array:
     array = numbers(given, name)
     if array.ndim != 1:
         raise ModelError(f"{name} must be one-dimensional, and its shape is {array.shape}")
-    if array.dtype.kind == "f":
+    if array.dtype.kind == "f" or array.dtype == np.uint64:
         whole = (array == np.floor(array)) & (np.abs(array) < np.float64(2.0**63))
         if not whole.all():
-            raise ModelError(f"{name}[{whole.argmin()}] is {array[whole.argmin()]}; give whole numbers")
+            raise ModelError(f"{name}[{whole.argmin()}] is {array[whole.argmin()]}; give whole numbers in range")
     return frozen(array, np.int64)
 
 

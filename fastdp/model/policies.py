@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,11 +29,13 @@ class Policy(NamedTuple):
         """Return the model in which each state has only the policy's mixture of actions."""
         if self.weights is not None:
             return _mix(storage, self.weights)
-        chain = storage.restrict(self.pairs, threads)
+        chain, acts = storage.restrict(self.pairs, threads), self.pairs != NONE
+        if storage.slack:
+            chain = chain.with_errors(storage.errors.take(self.pairs, mode="clip") * acts)
         if not storage.ends:
             return chain
         # Unlike a solver's working copy, this is a model in its own right, and needs its endings.
-        acts, endings = self.pairs != NONE, np.ones(len(chain.rows))
+        endings = np.ones(len(chain.rows))
         taken = storage.rows.endings[storage.row_of(self.pairs[acts])] if len(storage.rows.endings) else 0.0
         endings[chain.row_of(np.flatnonzero(acts))] = taken
         return replace(chain, rows=replace(chain.rows, endings=endings))
@@ -69,6 +72,8 @@ def read_policy(mdp: MDP, policy: Any, spread: bool = False) -> Policy:
             f"the policy has shape {array.shape}; give ({mdp.n_states},) actions "
             f"or ({mdp.n_states}, {mdp.n_actions}) probabilities"
         )
+    if array.dtype.kind == "f":  # None, for a terminal state, has become NaN
+        array = np.where(np.diff(mdp.storage.state_ptr) > 0, array, -1)
     actions, pairs = integers(array, "policy"), np.empty(mdp.n_states, np.uint32)
     state = build.find_pairs(mdp.storage.state_ptr, mdp.origin.actions, actions, pairs)
     if state < 0:
@@ -78,12 +83,25 @@ def read_policy(mdp: MDP, policy: Any, spread: bool = False) -> Policy:
     raise _absent(mdp, state, actions[state])
 
 
-def _tabulate(mdp: MDP, choose: Any) -> list[Any]:
-    acts = (np.diff(mdp.storage.state_ptr) > 0).tolist()
-    chosen = [choose(state) if acts[index] else None for index, state in enumerate(mdp.states)]
-    sample = next((one for one in chosen if one is not None), -1)
-    nothing = np.zeros(np.shape(sample)) if np.ndim(sample) else -1
-    return [nothing if one is None else one for one in chosen]
+def _tabulate(mdp: MDP, choose: Any) -> Array:
+    """Ask for each state's action, or its probabilities."""
+    actions, table = np.full(mdp.n_states, -1.0), None
+    for state in np.flatnonzero(np.diff(mdp.storage.state_ptr)).tolist():
+        chosen = choose(mdp.states[state])
+        if isinstance(chosen, Real):
+            actions[state] = chosen
+            continue
+        row = numbers(chosen, f"state {state}: the policy")
+        if chosen is None or row.shape not in ((), (mdp.n_actions,)):
+            raise ModelError(f"state {state}: the policy gives {chosen!r}; give an action, or {mdp.n_actions} probabilities")
+        if row.ndim == 0:
+            actions[state] = row
+            continue
+        if table is None:
+            check_table_size((mdp.n_states, mdp.n_actions), "give one action for each state")
+            table = np.zeros((mdp.n_states, mdp.n_actions))
+        table[state] = row
+    return actions if table is None else table + np.equal.outer(actions, np.arange(mdp.n_actions))
 
 
 def _absent(mdp: MDP, state: int, action: int) -> ModelError:
@@ -134,4 +152,7 @@ def _mix(storage: Storage, weights: Array) -> Storage:
     width = max(int(np.diff(mixed.indptr).max()), 1) + 2 * (rows.width + most_mixed)
     mixed_rows = Rows(mixed.indptr.astype(np.uint32), mixed.indices.astype(np.uint32), mixed.data, width, endings)
     state_ptr = np.arange(n_states + 1, dtype=np.uint32)
-    return Storage(state_ptr, means.rewards, NO_INDICES, mixed_rows, storage.slack + means.slack, storage.ends)
+    errors = means.errors
+    if storage.slack:
+        errors = 1.01 * np.bincount(states[pairs], shares * storage.errors[pairs], n_states) + (errors if len(errors) else 0)
+    return Storage(state_ptr, means.rewards, NO_INDICES, mixed_rows, storage.ends, 0.0, NO_NUMBERS).with_errors(errors)

@@ -48,15 +48,18 @@ def store_rows(
 class Means(NamedTuple):
     rewards: Array  # (rows,)
     varies: Array  # (rows,): whether the reward depends on the outcome
-    slack: float  # the absolute error that the rewards' relative one does not cover
+    errors: Array  # (rows,): as in `Storage`
+
+    def errors_of(self, rows: Array | None) -> Array:
+        return self.errors if rows is None or len(self.errors) == 0 else self.errors[rows]
 
 
 def mean_rewards(outcomes: Outcomes, absent: float, input_error: float) -> Means:
     cuts = outcomes.cuts()
-    means, varies, slack = np.empty(len(outcomes)), np.empty(len(outcomes), bool), np.zeros(len(cuts) - 1)
+    means, varies, errors = np.empty(len(outcomes)), np.empty(len(outcomes), bool), np.empty(len(outcomes))
     given = outcomes.ptr, outcomes.probabilities, outcomes.rewards
-    accurate.weighted_means(cuts, *given, absent, input_error, means, varies, slack)
-    return Means(means, varies, float(slack.max()))
+    accurate.weighted_means(cuts, *given, absent, input_error, means, varies, errors)
+    return Means(means, varies, errors if errors.any() else NO_NUMBERS)
 
 
 def _diagnose(outcomes: Outcomes, row: int, n_states: int) -> str:
@@ -64,13 +67,15 @@ def _diagnose(outcomes: Outcomes, row: int, n_states: int) -> str:
     successors, probabilities = outcomes.successors[entries].view(np.int32), outcomes.probabilities[entries]
     outside = (outcomes.successors[entries] >= n_states * (1 + outcomes.ends)) & (probabilities != 0)
     if outside.any():
-        return f"a next state is out of range; states run from 0 to {n_states - 1}"
+        return f"a next state is out of range; states are the integers from 0 to {n_states - 1}"
     invalid = ~((probabilities >= 0) & (probabilities < np.inf))
     if invalid.any():
         probability, successor = probabilities[invalid.argmax()], successors[invalid.argmax()] % n_states
         word = "NaN" if np.isnan(probability) else f"negative ({probability})" if probability < 0 else "inf"
         return f"the probability of next state {successor} is {word}; give a number from 0 to 1"
     total = sum(probabilities.tolist())
+    if total == np.inf:
+        return "the probabilities overflow when added up; scale them down"
     if total == 0:
         return (
             "the probabilities sum to 0, not 1, which normalize=True cannot mend; give the action an outcome, "

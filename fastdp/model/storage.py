@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -83,8 +83,12 @@ class Storage(FrozenArrays):
     rewards: Array  # float64 (pairs,)
     pair_row: Array  # uint32 (pairs,); empty where pair i has row i
     rows: Rows
-    slack: float  # the rewards' absolute error, beyond their relative one
     ends: bool  # whether some row can end, or some state is terminal
+    slack: float  # the most that a reward which matters is wrong by, beyond the relative `REWARD_ERROR`
+    errors: Array  # float64 (pairs,): that error for each pair; empty if the slack is 0, and in working copies
+
+    def with_errors(self, errors: Array) -> Storage:
+        return replace(self, slack=float(errors.max(initial=0)), errors=errors)
 
     @property
     def n_states(self) -> int:
@@ -151,17 +155,17 @@ class Storage(FrozenArrays):
         padded = self.rows.width if len(pairs) * self.rows.width <= min(1.4 * self.spelt_out_entries, NONE - 1) else 0
         rows, rewards = self.rows.gather(self.row_of(pairs), threads, None if self.shared else self.rewards, rank, padded)
         rewards = self.rewards[pairs] if self.shared else rewards
-        return Storage(state_ptr, rewards, NO_INDICES, rows, self.slack, self.ends)
+        return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
 
     def restrict(self, choice: Array, threads: int | None) -> Storage:
         """Keep the one pair `choice[state]` of each state."""
         state_ptr = np.arange(self.n_states + 1, dtype=np.uint32)
         if not self.shared:
             rows, rewards = self.rows.gather(choice, threads, self.rewards)
-            return Storage(state_ptr, rewards, NO_INDICES, rows, self.slack, self.ends)
+            return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
         acts = choice != NONE
         pairs = np.where(acts, choice, 0)
         used, pair_row = np.unique(np.where(acts, self.pair_row[pairs], NONE), return_inverse=True)
         rows, _ = self.rows.gather(used, threads)
         rewards = np.where(acts, self.rewards[pairs], 0.0)
-        return Storage(state_ptr, rewards, pair_row.astype(np.uint32), rows, self.slack, self.ends)
+        return Storage(state_ptr, rewards, pair_row.astype(np.uint32), rows, self.ends, self.slack, NO_NUMBERS)

@@ -14,6 +14,7 @@ from fastdp.model.given import Form, Given
 from fastdp.model.inputs import MAX_ENTRIES, MAX_STATES, Outcomes, check_size
 
 OUTCOME = "(probability, next_state, reward, done)"
+_MALFORMED = TypeError, LookupError, OverflowError, struct.error
 BLOCK = 4096  # outcomes converted at a time, while their objects are still in the cache
 
 
@@ -41,7 +42,7 @@ def read_table(table: Any, n_states: int | None = None, n_actions: int | None = 
         present = counts > 0
         ptr = np.append(0, counts[present].cumsum()).astype(np.uint32)
         outcomes = _read_outcomes(lists, ptr, n_states)
-    except (TypeError, struct.error, OverflowError):
+    except _MALFORMED:
         raise _find_malformed(states, actions, lists) from None
     form = Form("table", n_states, (n_states, n_actions), None)
     return Given(form, states[present], actions[present], None, outcomes, None)
@@ -87,7 +88,11 @@ def _read_outcomes(lists: Iterable[Any], ptr: Array, n_states: int) -> Outcomes:
         block = list(islice(remaining, BLOCK))
         if set(map(len, block)) != {4}:
             raise TypeError
-        packed = struct.pack(f"{4 * len(block)}d", *chain.from_iterable(block))
+        layout = f"{4 * len(block)}d"
+        try:
+            packed = struct.pack(layout, *chain.from_iterable(block))
+        except struct.error:  # an outcome that cannot happen may hold anything
+            packed = struct.pack(layout, *chain.from_iterable(one if one[0] != 0 else (0,) * 4 for one in block))
         probability, successor, reward, done = np.frombuffer(packed).reshape(-1, 4).T
         if (((done != 0) & (done != 1)) & (probability != 0)).any():
             raise TypeError
@@ -101,10 +106,9 @@ def _read_outcomes(lists: Iterable[Any], ptr: Array, n_states: int) -> Outcomes:
 def _find_malformed(states: Array, actions: Array, lists: list[Any]) -> ModelError:
     def well_formed(outcome: Any) -> bool:
         try:
-            probability, _, _, done = struct.unpack("4d", struct.pack("4d", *outcome))
-        except (TypeError, struct.error, OverflowError):
+            return len(outcome) == 4 and (outcome[0] == 0 or struct.unpack("4d", struct.pack("4d", *outcome))[3] in (0, 1))
+        except _MALFORMED:
             return False
-        return probability == 0 or done in (0, 1)
 
     for state, action, outcomes in zip(states, actions, lists, strict=True):
         for outcome in outcomes if hasattr(outcomes, "__len__") else [outcomes]:

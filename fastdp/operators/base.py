@@ -52,6 +52,9 @@ class Operator(ABC):
     @abstractmethod
     def backup(self, values: Vector) -> Backups: ...
 
+    def backup_zeros(self) -> Backups:
+        return self.backup(self.vector(np.zeros(self.n_states)))
+
     def iterate(self, values: Vector, sweeps: int, enough: float) -> Backups:
         """Back up `sweeps` times, or until the residual is at most `enough`."""
         extents = []

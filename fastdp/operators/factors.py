@@ -18,6 +18,7 @@ from fastdp.model.inputs import MAX_ENTRIES
 from fastdp.model.storage import Rows
 
 FILL = 4  # extra entries in each half of a row, where all states are in blocks and the effort is 1
+SPARE = 1024  # factor entries that each chunk has in hand at its start
 TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below which a weight is dropped
 
 
@@ -42,14 +43,15 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
     fill = int(FILL * effort * math.sqrt((n_states + 10_000) / max(n_rows, 1)))
     cuts = split(len(blocks), threads, lambda block: 16 * int(before[block]))
     rank = np.full(n_states, NONE)
-    room = np.zeros(len(cuts), np.int64)
+    room = np.full(len(cuts), SPARE)
     graph.measure_blocks(order, blocks, cuts, rows.ptr, fill, rank, room[1:])
-    room = room.cumsum()
+    room = room.cumsum() - SPARE
     if room[-1] > MAX_ENTRIES:
         return None
     factors = np.empty((n_rows, 3), np.uint32), np.empty(room[-1], np.uint32), np.empty(room[-1]), np.empty(n_rows)
-    progress = np.zeros((len(cuts) - 1, 6), np.int64)
+    progress = np.zeros((len(cuts) - 1, 7), np.int64)
     progress[:, 0], progress[:, 2], progress[:, 3] = cuts[:-1], before[cuts[:-1]], room[:-1]
+    progress[:, 6] = SPARE
     if n_rows:
         lists = np.empty((2, n_states + len(cuts)), np.uint32)
         settings = discount, order, rank, blocks, fill, TOLERANCE * (FILL / fill) ** 2.7

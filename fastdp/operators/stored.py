@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fastdp.kernels import accurate, bellman, vectors
-from fastdp.kernels.jit import NO_INDICES, Array, frozen, split
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array, frozen, split
 from fastdp.model.storage import Storage
 from fastdp.operators.base import Backups, Operator, Preconditioner
 from fastdp.operators.factors import factorize
@@ -35,7 +35,7 @@ class StoredOperator(Operator):
     def worth_nothing(self) -> bool:
         """Whether the best reward of every state is 0, and so every value."""
         rewards = self.storage.rewards
-        return rewards.max(initial=0) == 0 and not self.backup(np.zeros(self.n_states)).extents.any()
+        return rewards.max(initial=0) == 0 and not self.backup_zeros().extents.any()
 
     @cached_property
     def _only_choice(self) -> Array:
@@ -52,6 +52,14 @@ class StoredOperator(Operator):
             choice = np.empty(self.n_states, np.uint32)
             bellman.backup(self._cuts, *storage.arrays, *self._settings, values, out, choice, extents)
         return Backups(out, choice, extents.max(axis=0, keepdims=True) if len(extents) > 1 else extents)
+
+    def backup_zeros(self) -> Backups:
+        """Back up as if every row were empty, which saves reading them."""
+        if self.storage.shared or self.work < 10**6:
+            return super().backup_zeros()
+        rows = replace(self.storage.rows, ptr=np.zeros(self.n_pairs + 1, np.uint32))
+        hollow = StoredOperator(replace(self.storage, rows=rows), self.discount, self.threads, self.one_action)
+        return hollow.backup(np.zeros(self.n_states))
 
     def iterate(self, values: Array, sweeps: int, enough: float) -> Backups:
         if len(self._cuts) > 2 or len(self._row_cuts) > 2 or self.work > 100_000:
@@ -96,9 +104,9 @@ class StoredOperator(Operator):
         accurate.centred_rows(rows.cuts(self.threads), *rows.arrays, rows.endings, values, centred)
         row_error = 1.01 * (3 * self.width + 16) * accurate.UNIT
         accurate.advantages(
-            self._cuts, *storage.arrays[:3], centred, row_error, self.discount, values, reach + self.slack, advantages, slack
+            self._cuts, *storage.arrays[:3], storage.errors, centred, row_error, self.discount, values, reach, advantages, slack
         )
-        storage = replace(storage, rewards=advantages, slack=self.slack + float(slack.max()))
+        storage = replace(storage, rewards=advantages, slack=float(slack.max()), errors=NO_NUMBERS)
         return StoredOperator(storage, self.discount, self.threads, self.one_action)
 
     def expect(self, values: Array) -> Array:

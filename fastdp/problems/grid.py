@@ -24,7 +24,7 @@ def grid_world(
 
     Actions 0 to 3 go up, down, left and right, and to either side with probability `slip / 2`. A wall keeps
     you in place. Entering the far corner pays `goal_reward` and ends. Landing on a trap pays `trap_reward`
-    and goes on. Any other step pays `step_reward`. `traps` lists states or (row, column) cells; by default
+    and goes on. Any other step pays `step_reward`. `traps` lists states or (row, column) cells, or is a mask; by default
     they are the diagonal without its corners.
     """
     size = check_count(size, "size", most=MAX_SIZE)
@@ -53,6 +53,10 @@ def _trap_states(traps: Any, size: int) -> Array:
     if traps is None:
         return np.arange(1, size - 1) * (size + 1)
     given = numbers(list(traps) if isinstance(traps, set | frozenset) else traps, "traps")
+    if given.dtype == bool:
+        if given.shape not in ((size * size,), (size, size)):
+            raise ModelError(f"the mask of traps has shape {given.shape}; give ({size}, {size}) or ({size * size},)")
+        return np.flatnonzero(given)
     cells = given.ndim == 2 and given.shape[1] == 2
     indices, limit = integers(given.ravel() if cells else given, "traps"), size if cells else size * size
     if ((indices < 0) | (indices >= limit)).any():

@@ -13,11 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdp.kernels.accurate import UNIT
+from fastdp.kernels.accurate import TINY, UNIT
 from fastdp.kernels.jit import Array
 from fastdp.operators.base import Operator
-
-TINY = 2.0**-1022  # covers underflow
 
 
 class Bounds(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import NO_INDICES, Array
-from fastdp.operators.base import Operator
+from fastdp.operators.base import Backups, Operator
 from fastdp.operators.ordering import ReorderedOperator, flow_order
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.run import Run, Step
@@ -23,7 +23,7 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
     if not len(order):
         if values is None:
             # From below, a state's best action leads to what has been swept. From above it leads away.
-            worst = -operator.backup(np.zeros(operator.n_states)).extents[0, 2]
+            worst = -operator.backup_zeros().extents[0, 2]
             values = np.full(operator.n_states, (min(worst, 0) if operator.ends else worst) / (1 - operator.discount))
         if operator.can_spell_out:
             operator = ReorderedOperator(operator, flow_order(operator))
@@ -34,4 +34,4 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
         values, _, extents = operator.relax(values, batch, run.enough, order, own)
         changes = extents[:, :2].max(axis=1)
         extents[:, 0] = extents[:, 1] = changes
-        yield Step(operator, values, changes, extents, None, "sweep in place")
+        yield Step(operator, values, changes, Backups(values, None, extents), "sweep in place")

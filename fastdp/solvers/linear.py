@@ -17,6 +17,7 @@ class Evaluator:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.slow = False
+        self.sweeps = 0  # so far
         self.method = "sweeps"  # what the last call came to
         self._effort, self._budget = 1, float(FACTOR_BUDGET)
 
@@ -31,6 +32,7 @@ class Evaluator:
         burst = max(2, min(6, BATCH_WORK // policy.work))
         for _ in range(0, 2 * SLOW, burst):
             values, _, extents = policy.iterate(values, burst, enough)
+            self.sweeps += len(extents)
             last, earlier = policy.residual(extents[-1]), policy.residual(extents[len(extents) // 2 - 1])
             if not last > enough or self.run.out_of_time:
                 return values

@@ -5,8 +5,6 @@ Both methods stop on the error bound and not on a repeated policy, so ties canno
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from fastdp.operators.base import Backups, Operator, Vector
 from fastdp.solvers.linear import Evaluator
 from fastdp.solvers.run import BATCH_WORK, Run, Step
@@ -53,6 +51,6 @@ def _alternate(
     check = operator.backup(values)
     run.look(operator, check.extents)
     while True:
-        previous, (values, name) = values, evaluate(check)
-        check, change = operator.backup(values), operator.combine(1, values, -1, previous)[1]
-        yield Step(operator, values, np.array([change]), check.extents, check, name)
+        step = Step.checked(operator, values, *evaluate(check))
+        values, check = step.values, step.check
+        yield step

@@ -33,9 +33,18 @@ class Step(NamedTuple):
     operator: Operator  # whose vectors these are
     values: Vector  # the last raw iterate
     changes: Array  # (iterations,): how far each moved
-    extents: Array  # (iterations, 4): of a sweep that bounds each one's error
-    check: Backups | None  # the backup behind the last bound, if it was a plain one
+    check: Backups  # a sweep to bound each iteration; without a choice, if it was no plain backup
     name: str
+
+    @classmethod
+    def of_backups(cls, operator: Operator, backups: Backups) -> Step:
+        return cls(operator, backups.values, backups.extents[:, :2].max(axis=1), backups, "backup")
+
+    @classmethod
+    def checked(cls, operator: Operator, previous: Vector, values: Vector, name: str) -> Step:
+        """One iteration from `previous` to `values`, which a backup then checks."""
+        check, change = operator.backup(values), operator.combine(1, values, -1, previous)[1]
+        return cls(operator, values, np.array([change]), check, name)
 
 
 class Answer(NamedTuple):
@@ -97,10 +106,14 @@ class Run:
     def capped(self) -> bool:
         return self.iterations >= self.max_iterations or self.out_of_time
 
+    @property
+    def most_iterations(self) -> int:
+        """How many iterations the next step may hold."""
+        return 1 if self._kept is not None else int(min(self.max_iterations - self.iterations, 2**62))
+
     def batch(self, work: int) -> int:
-        """How many iterations, of this work each, a step may hold."""
-        most = 1 if self._kept is not None else min(BATCH_WORK // (work + 100), self.iterations)
-        return max(1, int(min(most, self.max_iterations - self.iterations)))
+        """How many iterations, of this work each, the next step should hold."""
+        return max(1, min(BATCH_WORK // (work + 100), self.iterations, self.most_iterations))
 
     def start(self, operator: Operator, values: Vector | None) -> Vector:
         """Note where the method starts: at `values`, or at zeros."""
@@ -114,7 +127,7 @@ class Run:
         with np.errstate(over="ignore", invalid="ignore"):
             bounds = bound(operator, extents, self._offset_size)
         if not math.isfinite(bounds.error[-1]):
-            raise ModelError("the values overflow float64; scale the rewards down")
+            raise ModelError("the values overflow float64; scale the rewards, and any initial values, down")
         aim, floor = self.goal.aim(max(float(bounds.size[-1]), self._offset_size)), float(bounds.floor[-1])
         room = 0.98 * aim - floor if aim > 2 * floor else 2 * floor
         self.enough = room * (1 - operator.discount) / max(operator.discount, 1e-9)
@@ -142,14 +155,15 @@ class Run:
     def _round(self, operator: Operator, method: Method, start: Vector | None) -> Answer:
         best, idle = math.inf, 0
         for step in method(operator, start, self):
-            bounds = self.look(step.operator, step.extents)
+            bounds = self.look(step.operator, step.check.extents)
             self._record(step, bounds)
             error, floor = float(bounds.error[-1]), float(bounds.floor[-1])
             idle = 0 if error < best or error * (1 - operator.discount) > 8 * floor else idle + 1
             best, forced = min(best, error), idle >= PATIENCE or self.capped
             if forced or self._settled(bounds):
-                check = step.check or step.operator.backup(step.values)
-                bounds = bounds if step.check else self.look(step.operator, check.extents)
+                if (check := step.check).choice is None:
+                    check = step.operator.backup(step.values)
+                    bounds = self.look(step.operator, check.extents)
                 if forced or self._settled(bounds):
                     self._records[-1][1][-1] = bounds.error[-1]
                     self.raw = self._whole(step.operator.array(step.values))

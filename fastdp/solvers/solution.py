@@ -50,8 +50,9 @@ class Solution:
         pairs, q = self._q(self.mdp.index(state))
         if len(q) == 0:
             return []
-        rounding = (6 * self.mdp.storage.rows.width + 32) * UNIT * abs(q.max()) + 2 * self.mdp.storage.slack
-        near = q >= q.max() - (2 * self.error_bound + rounding)
+        rounding = (6 * self.mdp.storage.rows.width + 32) * UNIT * abs(q.max())
+        errors = self.mdp.storage.errors[pairs] if self.mdp.storage.slack else 0.0
+        near = q + errors >= (q - errors).max() - (2 * self.error_bound + rounding)
         return [self.mdp.actions[action] for action in self.mdp.origin.actions[pairs][near].tolist()]
 
     def q_values(self, state: Any = None) -> Array:

@@ -9,6 +9,6 @@ from fastdp.solvers.run import Run, Step
 def value_iteration(operator: Operator, values: Vector | None, run: Run) -> Iterator[Step]:
     values = run.start(operator, values)
     while True:
-        sweeps = operator.iterate(values, run.batch(operator.work), run.enough)
-        values = sweeps.values
-        yield Step(operator, values, sweeps.extents[:, :2].max(axis=1), sweeps.extents, sweeps, "backup")
+        step = Step.of_backups(operator, operator.iterate(values, run.batch(operator.work), run.enough))
+        values = step.values
+        yield step
