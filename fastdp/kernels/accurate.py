@@ -1,23 +1,16 @@
 """Sums that are arranged so that large terms do not swamp a small result."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import float64
-from numba.extending import intrinsic
 from numpy import uint64
 
+from fastdp.kernels.instructions import fma
 from fastdp.kernels.jit import Array, parallel, strict
 
 UNIT = 2.0**-53  # one rounding errs by at most this share of its result
 TINY = 2.0**-960  # covers every underflow
 REWARD_ERROR = 6 * UNIT  # a stored reward is right to this share of itself, plus its model's slack
-
-
-@intrinsic
-def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
-    return float64(float64, float64, float64), lambda context, builder, signature, args: builder.fma(*args)
 
 
 @strict
@@ -57,7 +50,7 @@ def weighted_means(
             if not abs(reward) < np.inf and special != absent:
                 special = reward
             product = weight * reward
-            high, low = _add(high, low + _fma(weight, reward, -product), product)
+            high, low = _add(high, low + fma(weight, reward, -product), product)
             mass, mass_low = _add(mass, mass_low, weight)
             size += abs(product)
             least, greatest = min(least, reward), max(greatest, reward)

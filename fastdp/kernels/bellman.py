@@ -7,29 +7,16 @@ backup takes it on the way.
 A sweep reports its *extent*: the maxima of (old - new, new - old, -new, new) over the states.
 """
 
-from typing import Any
-
 import numpy as np
-from numba.extending import intrinsic
 from numpy import uint64
 
+from fastdp.kernels.instructions import select
 from fastdp.kernels.jit import NONE, Array, inline, parallel, serial
 
 ONE, TWO, THREE, FOUR = (uint64(n) for n in (1, 2, 3, 4))
+Block = tuple[int, int, int]  # a thread's first state, how many it has, and how far off the others' values stand
 Extent = tuple[float, float, float, float, float]
 NO_EXTENT = (-np.inf, -np.inf, -np.inf, -np.inf, 0.0)
-
-
-@intrinsic
-def select(context: Any, condition: Any, yes: Any, no: Any) -> Any:
-    """`yes if condition else no`, never as a branch: which action is best is too hard to predict."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
-
-    return yes(condition, yes, yes), emit
 
 
 @inline
@@ -51,21 +38,31 @@ def _report(extent: Extent, extents: Array, chunk: int) -> None:
 
 
 @inline
-def _expectation(row_ptr: Array, successors: Array, probabilities: Array, values: Array, row: int) -> float:
+def _term(successors: Array, probabilities: Array, values: Array, entry: int, block: Block | None) -> float:
+    successor = uint64(successors[entry])
+    if block is not None:
+        successor += select(successor - block[0] < block[1], uint64(0), block[2])
+    return probabilities[entry] * values[successor]
+
+
+@inline
+def _expectation(
+    row_ptr: Array, successors: Array, probabilities: Array, values: Array, row: int, block: Block | None
+) -> float:
     entry, stop, total = uint64(row_ptr[row]), uint64(row_ptr[row + ONE]), 0.0
     while entry + FOUR <= stop:  # short chains of sums, so that a long row does not wait on each addition
-        near = probabilities[entry] * values[successors[entry]]
-        near += probabilities[entry + ONE] * values[successors[entry + ONE]]
-        far = probabilities[entry + TWO] * values[successors[entry + TWO]]
-        far += probabilities[entry + THREE] * values[successors[entry + THREE]]
+        near = _term(successors, probabilities, values, entry, block)
+        near += _term(successors, probabilities, values, entry + ONE, block)
+        far = _term(successors, probabilities, values, entry + TWO, block)
+        far += _term(successors, probabilities, values, entry + THREE, block)
         total += near + far
         entry += FOUR
     if entry < stop:
-        total += probabilities[entry] * values[successors[entry]]
+        total += _term(successors, probabilities, values, entry, block)
         if entry + ONE < stop:
-            total += probabilities[entry + ONE] * values[successors[entry + ONE]]
+            total += _term(successors, probabilities, values, entry + ONE, block)
             if entry + TWO < stop:
-                total += probabilities[entry + TWO] * values[successors[entry + TWO]]
+                total += _term(successors, probabilities, values, entry + TWO, block)
     return total
 
 
@@ -75,7 +72,7 @@ def _expect(
     expected: Array,
 ) -> None:  # fmt: skip
     for row in range(start, stop):
-        expected[row] = _expectation(row_ptr, successors, probabilities, values, row)
+        expected[row] = _expectation(row_ptr, successors, probabilities, values, row, None)
 
 
 @serial
@@ -98,9 +95,9 @@ def _backup(
                         bar, chosen = q + (tie_share * abs(q) + tie_gap), pair
         else:
             for pair in range(first, last):
-                q = rewards[pair] + discount * _expectation(row_ptr, successors, probabilities, values, pair)
-                best, beats = _max(best, q), q > bar
-                bar, chosen = select(beats, q + (tie_share * abs(q) + tie_gap), bar), select(beats, pair, chosen)
+                q = rewards[pair] + discount * _expectation(row_ptr, successors, probabilities, values, pair, None)
+                best, chosen = _max(best, q), select(q > bar, pair, chosen)
+                bar = _max(bar, q + (tie_share * abs(q) + tie_gap) * np.float64(q > bar))
         if first == last:
             best, chosen = 0.0, uint64(NONE)
         out[state], choice[state] = best, chosen
@@ -117,9 +114,39 @@ def follow(
     """Back up a model in which state i has only pair i and row i."""
     extent = NO_EXTENT
     for state in range(start, stop):
-        out[state] = rewards[state] + discount * _expectation(row_ptr, successors, probabilities, values, state)
+        out[state] = rewards[state] + discount * _expectation(row_ptr, successors, probabilities, values, state, None)
         extent = _widen(extent, values[state], out[state])
     _report(extent, extents, chunk)
+
+
+@inline
+def _sweep(
+    start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array | None, row_ptr: Array, successors: Array,
+    probabilities: Array, discount: float, order: Array, own: int | None, block: Block | None, values: Array, choice: Array,
+) -> Extent:  # fmt: skip
+    """Each None takes a test out of the inner loop, and together they make it three times as fast."""
+    extent = NO_EXTENT
+    for place in range(start, stop):
+        state = uint64(order[place]) if len(order) else place
+        first, last = uint64(state_ptr[state]), uint64(state_ptr[state + ONE])
+        best, chosen = -np.inf, first
+        for pair in range(first, last):
+            row = pair
+            if pair_row is not None:
+                row = uint64(pair_row[pair]) if len(pair_row) else pair
+            q = rewards[pair] + discount * _expectation(row_ptr, successors, probabilities, values, row, block)
+            if own is not None:
+                stay = 0.0
+                for entry in range(uint64(row_ptr[row]), uint64(row_ptr[row + ONE]) if own else uint64(0)):
+                    stay += probabilities[entry] * np.float64(uint64(successors[entry]) - state < uint64(own))
+                if stay:
+                    q = values[state] + (q - values[state]) / _max(1 - discount * stay, 1 - discount)
+            best, chosen = _max(best, q), select(q > best, pair, chosen)
+        if first == last:
+            best, chosen = 0.0, uint64(NONE)
+        extent = _widen(extent, values[state], best)
+        values[state], choice[state] = best, chosen
+    return extent
 
 
 @serial
@@ -132,29 +159,15 @@ def _relax(
 
     If `values` is twice as long as the states, other chunks' values are read from its second half, which
     nobody writes, so that the result does not depend on timing. The `own` states from the one being
-    updated on are taken to have its new value: 1 solves self-loops out.
+    updated on are taken to move with it: 1 solves self-loops out.
     """
-    n_states = uint64(len(choice))
-    away, extent = uint64(len(values)) - n_states, NO_EXTENT
-    for place in range(start, stop):
-        state = uint64(order[place]) if len(order) else place
-        first, last = uint64(state_ptr[state]), uint64(state_ptr[state + ONE])
-        best, chosen = -np.inf, first
-        for pair in range(first, last):
-            row = uint64(pair_row[pair]) if len(pair_row) else pair
-            total, stay = 0.0, 0.0
-            for entry in range(uint64(row_ptr[row]), uint64(row_ptr[row + ONE])):
-                successor = uint64(successors[entry])
-                value = values[successor + select(successor - start < stop - start, uint64(0), away)]
-                staying = probabilities[entry] * np.float64(successor - state < uint64(own))
-                stay += staying
-                total += (probabilities[entry] - staying) * value
-            q = (rewards[pair] + discount * total) / _max(1 - discount * stay, 1 - discount)
-            best, chosen = _max(best, q), select(q > best, pair, chosen)
-        if first == last:
-            best, chosen = 0.0, uint64(NONE)
-        extent = _widen(extent, values[state], best)
-        values[state], choice[state] = best, chosen
+    block = start, stop - start, uint64(len(values) - len(choice))
+    if own or len(pair_row):
+        extent = _sweep(start, stop, state_ptr, rewards, pair_row, row_ptr, successors, probabilities, discount, order, own, block, values, choice)
+    elif block[2]:
+        extent = _sweep(start, stop, state_ptr, rewards, None, row_ptr, successors, probabilities, discount, order, None, block, values, choice)
+    else:
+        extent = _sweep(start, stop, state_ptr, rewards, None, row_ptr, successors, probabilities, discount, order, None, None, values, choice)
     _report(extent, extents, chunk)
 
 

@@ -3,10 +3,12 @@
 import numpy as np
 from numpy import uint64
 
+from fastdp.kernels.instructions import prefetch
 from fastdp.kernels.jit import NONE, Array, parallel, serial
 
 ROW_SUM_TOLERANCE = 1e-6
 MAX_ACTION = 2**31 - 1
+AHEAD = uint64(12)
 
 
 @parallel
@@ -133,6 +135,15 @@ def gather_rows(
     """
     at = uint64(cursor[chunk])
     for row in range(start, stop):
+        if len(successors) > 16 * len(wanted) and row + AHEAD + AHEAD < stop:
+            # The rows lie far apart. Ask early for where one starts, and later for what it holds.
+            soon, later = wanted[row + AHEAD], wanted[row + AHEAD + AHEAD]
+            prefetch(ptr, later)
+            prefetch(rewards, later)
+            if soon != NONE:
+                prefetch(successors, ptr[soon])
+                prefetch(probabilities, ptr[soon])
+                prefetch(probabilities, ptr[soon + uint64(1)] - uint64(1))
         source, full, successor = uint64(wanted[row]), at + uint64(padded), np.uint32(0)
         if source != NONE:
             for entry in range(uint64(ptr[source]), uint64(ptr[source + uint64(1)])):

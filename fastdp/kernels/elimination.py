@@ -1,7 +1,7 @@
 """Incomplete Gaussian elimination of x = b + discount * P x, one block of states after another.
 
 Eliminating a state routes its predecessors straight to its successors. Small weights are dropped, and
-treated as staying put, so that constant errors, the slowest to fade, are still removed exactly. Pivots
+mostly treated as staying put, so that smooth errors, the slowest to fade, are still removed. Pivots
 are sums of weights and never differences, so they stay accurate as the discount nears 1.
 
 Factor row k has `ptr[k, 0]` to `ptr[k, 1]` for earlier states, and on to `ptr[k, 2]` for later ones.
@@ -14,6 +14,7 @@ from numpy import uint64
 from fastdp.kernels.jit import Array, parallel, serial
 
 ONE = uint64(1)
+STAYING = 0.9  # the share of a dropped weight that is taken to stay put; the rest ends
 SMALL_BLOCK = 32  # eliminated in full, while earlier rows have left room to spare
 
 
@@ -97,7 +98,7 @@ def factor(
                 columns[at], factors[at] = order[later[k]], weight
                 at, kept = at + ONE, kept + weight
         # A row that would stay put far more than it moves is not to be believed: let the excess end.
-        leak += max(dropped - kept - leak, 0.0)
+        leak += dropped - min(STAYING * dropped, kept + leak)
         scales[row] = 1 / (leak + kept)
         leaks[row], ptr[row, 2] = leak * scales[row], at
         for entry in range(upper, at):

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import uint64
 
+from fastdp.kernels.instructions import prefetch
 from fastdp.kernels.jit import NONE, Array, inline, parallel, serial
 
 
@@ -19,10 +20,13 @@ def _hash(ptr: Array, successors: Array, bits: Array, row: int) -> int:
 def _equal(ptr: Array, successors: Array, bits: Array, row: int, other: int) -> bool:
     at, other_at = uint64(ptr[row]), uint64(ptr[other])
     length = uint64(ptr[row + uint64(1)]) - at
-    difference = length ^ (uint64(ptr[other + uint64(1)]) - other_at)
-    if difference == 0:
-        for k in range(length):
-            difference |= (bits[at + k] ^ bits[other_at + k]) | uint64(successors[at + k] ^ successors[other_at + k])
+    if length != uint64(ptr[other + uint64(1)]) - other_at:
+        return False
+    prefetch(bits, at + uint64(256))
+    prefetch(successors, at + uint64(512))
+    difference = uint64(0)
+    for k in range(length):
+        difference |= (bits[at + k] ^ bits[other_at + k]) | uint64(successors[at + k] ^ successors[other_at + k])
     return difference == 0
 
 
@@ -57,12 +61,12 @@ def group_rows(
                 slot = slot + uint64(1) if slot + uint64(1) < size else uint64(0)
             if group == NONE:
                 group, new = new, new + uint64(1)
-                leaders[group], followers[group] = row, NONE
+                followers[group] = NONE
                 if uint64(2) * (new - start) < size:
                     tables[chunk, slot] = group
             if previous != NONE:
                 followers[previous] = group
-        groups[i], previous = group, group
+        groups[i], previous, leaders[group] = group, group, row  # the latest is likeliest to be in the cache
     counts[chunk] = np.int64(new - start)
 
 

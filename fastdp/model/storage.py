@@ -14,6 +14,13 @@ from fastdp.kernels import bellman, build
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array, frozen, split
 
 
+def distinct(indices: Array, limit: int) -> tuple[Array, Array]:
+    """Return the distinct indices in order, and each index's place among them, in linear time."""
+    used = np.zeros(limit, bool)
+    used[indices] = True
+    return np.flatnonzero(used).astype(np.uint32), (used.cumsum(dtype=np.uint32) - np.uint32(1))[indices]
+
+
 def entries_before(cuts: Array, wanted: Array, ptr: Array) -> Array:
     """Count the entries that the `wanted` rows have before each cut."""
     counts = np.zeros(len(cuts), np.int64)
@@ -108,6 +115,13 @@ class Storage(FrozenArrays):
     def pair_states(self) -> Array:
         return np.repeat(np.arange(self.n_states), np.diff(self.state_ptr))
 
+    def has_self_loops(self) -> bool:
+        """Whether staying put matters, judging by a sample of pairs."""
+        pairs = np.arange(0, len(self.rewards), len(self.rewards) // 101 + 1, dtype=np.uint32)
+        rows, _ = self.rows.gather(self.row_of(pairs), 1)
+        states = np.searchsorted(self.state_ptr, pairs, side="right") - 1
+        return bool(rows.probabilities[rows.successors == np.repeat(states, np.diff(rows.ptr))].sum() > 0.02 * len(pairs))
+
     def cuts(self, threads: int | None) -> Array:
         def work_before(state: int) -> int:
             pairs = int(self.state_ptr[state])
@@ -157,15 +171,22 @@ class Storage(FrozenArrays):
         rewards = self.rewards[pairs] if self.shared else rewards
         return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
 
+    @cached_property
+    def _one_each(self) -> Array:
+        return frozen(np.arange(self.n_states + 1, dtype=np.uint32))
+
     def restrict(self, choice: Array, threads: int | None) -> Storage:
         """Keep the one pair `choice[state]` of each state."""
-        state_ptr = np.arange(self.n_states + 1, dtype=np.uint32)
+        state_ptr = self._one_each
         if not self.shared:
             rows, rewards = self.rows.gather(choice, threads, self.rewards)
             return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
         acts = choice != NONE
         pairs = np.where(acts, choice, 0)
-        used, pair_row = np.unique(np.where(acts, self.pair_row[pairs], NONE), return_inverse=True)
-        rows, _ = self.rows.gather(used, threads)
-        rewards = np.where(acts, self.rewards[pairs], 0.0)
-        return Storage(state_ptr, rewards, pair_row.astype(np.uint32), rows, self.ends, self.slack, NO_NUMBERS)
+        taken, rewards = np.where(acts, self.pair_row[pairs], len(self.rows)), np.where(acts, self.rewards[pairs], 0.0)
+        used, pair_row = distinct(taken, len(self.rows) + 1)
+        lengths = np.append(np.diff(self.rows.ptr), 0)
+        if lengths[taken].sum() <= 2 * lengths[used].sum():  # few states share a row under this policy
+            used, pair_row = taken, NO_INDICES
+        rows, _ = self.rows.gather(np.where(used < len(self.rows), used, NONE), threads)
+        return Storage(state_ptr, rewards, pair_row, rows, self.ends, self.slack, NO_NUMBERS)

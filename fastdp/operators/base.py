@@ -27,6 +27,7 @@ class Backups(NamedTuple):
 
 class Preconditioner(Protocol):
     exact: bool
+    work: int  # that making it took, in entries of a backup
 
     def __call__(self, b: Vector) -> Vector:
         """Solve x = b + discount * P x, roughly unless `exact`."""
@@ -81,6 +82,10 @@ class Operator(ABC):
     @abstractmethod
     def expect(self, values: Vector) -> Vector:
         """Return P v, for an operator with one action."""
+
+    def own_rewards(self) -> Vector:
+        """Return each state's reward, for an operator with one action."""
+        return self.backup_zeros().values
 
     def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
         """Return one for an operator with one action, if it can be had for about `budget` backups."""

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from fastdp.kernels import elimination, graph
-from fastdp.kernels.jit import NONE, PAUSE_WORK, Array, split
+from fastdp.kernels.jit import NONE, PAUSE_WORK, Array, frozen, split
 from fastdp.model.inputs import MAX_ENTRIES
 from fastdp.model.storage import Rows
 
 FILL = 4  # extra entries in each half of a row, where all states are in blocks and the effort is 1
+STEP_WORK = 10  # entries that a backup gets through in the time of one step of elimination
 SPARE = 1024  # factor entries that each chunk has in hand at its start
 TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below which a weight is dropped
 
@@ -26,15 +27,16 @@ TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below whic
 class Factors:
     arguments: tuple[Any, ...]
     exact: bool
+    work: int
 
     def __call__(self, b: Array) -> Array:
         x = np.empty(len(b))
-        elimination.substitute(*self.arguments, b, x)
+        elimination.substitute(*self.arguments, frozen(b), x)
         return x
 
 
 def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: int | None) -> Factors | None:
-    """Factor the chain in which state i has row i. Give up after `budget` steps."""
+    """Factor the chain in which state i has row i. Give up after the work of backing up `budget` entries."""
     n_states, n_entries = len(rows), len(rows.successors)
     order, blocks = _components(rows)
     before = np.append(0, (blocks[:, 1] - blocks[:, 0]).cumsum(dtype=np.int64))
@@ -42,7 +44,7 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
     # The fewer states are in blocks, the more each may have of the same time and memory.
     fill = int(FILL * effort * math.sqrt((n_states + 10_000) / max(n_rows, 1)))
     cuts = split(len(blocks), threads, lambda block: 16 * int(before[block]))
-    rank = np.full(n_states, NONE)
+    rank = np.full(n_states if n_rows else 0, NONE)
     room = np.full(len(cuts), SPARE)
     graph.measure_blocks(order, blocks, cuts, rows.ptr, fill, rank, room[1:])
     room = room.cumsum() - SPARE
@@ -57,10 +59,11 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
         settings = discount, order, rank, blocks, fill, TOLERANCE * (FILL / fill) ** 2.7
         scratch = np.zeros(n_states), *lists, np.empty(n_rows)
         while (progress[:, 0] < cuts[1:]).any():
-            if progress[:, 4].sum() > budget + n_entries:
+            if STEP_WORK * progress[:, 4].sum() > budget:
                 return None
-            elimination.factor(cuts, *rows.arrays, *settings, *scratch, *factors, progress, 5 * PAUSE_WORK)
-    return Factors((*rows.arrays, discount, order, blocks, *factors), exact=not progress[:, 5].any())
+            elimination.factor(cuts, *rows.arrays, *settings, *scratch, *factors, progress, int(min(5 * PAUSE_WORK, budget / STEP_WORK + 1)))
+    work = STEP_WORK * (n_entries + n_states + int(progress[:, 4].sum()))
+    return Factors((*rows.arrays, discount, order, blocks, *factors), not progress[:, 5].any(), work)
 
 
 def _components(rows: Rows) -> tuple[Array, Array]:

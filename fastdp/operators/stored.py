@@ -13,6 +13,7 @@ from fastdp.model.storage import Storage
 from fastdp.operators.base import Backups, Operator, Preconditioner
 from fastdp.operators.factors import factorize
 
+SMALL_WORK = 120_000  # up to here, one thread looping in a kernel beats several called from Python
 LONGEST_CALL = 100_000_000  # entries that one in-place sweep may touch before it lets Ctrl-C in
 
 
@@ -27,10 +28,13 @@ class StoredOperator(Operator):
         self._expected = np.empty(len(storage.rows) if storage.shared else 0)
         self._settings = self._expected, discount, self.tie_share, self.slack
 
-    @property
+    @cached_property
     def can_spell_out(self) -> bool:
         """Whether visiting a shared row once for each of its pairs is affordable."""
-        return self.storage.spelt_out_entries <= 2 * self.work + 16 * self.n_states
+        storage, limit = self.storage, 2 * self.work + 16 * self.n_states
+        if not storage.shared:
+            return True
+        return self.n_pairs * int(np.diff(storage.rows.ptr).min()) <= limit and storage.spelt_out_entries <= limit
 
     def worth_nothing(self) -> bool:
         """Whether the best reward of every state is 0, and so every value."""
@@ -62,14 +66,14 @@ class StoredOperator(Operator):
         return hollow.backup(np.zeros(self.n_states))
 
     def iterate(self, values: Array, sweeps: int, enough: float) -> Backups:
-        if len(self._cuts) > 2 or len(self._row_cuts) > 2 or self.work > 100_000:
+        if self.work > SMALL_WORK:
             return super().iterate(values, sweeps, enough)
         buffers = values.copy(), np.empty(self.n_states)
         choice, extents = np.empty(self.n_states, np.uint32), np.empty((sweeps, 4))
         done = bellman.iterate(*self.storage.arrays, *self._settings, *buffers, choice, extents, enough, not self.ends)
         return Backups(buffers[done % 2], choice, extents[:done])
 
-    def relax(self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, own: int = 1) -> Backups:
+    def relax(self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, own: int = 0) -> Backups:
         """Sweep in place `sweeps` times, or until no change exceeds `enough`. Each thread takes a block of states.
 
         A given `order` is followed exactly, on one thread. `own` is as in the kernel: 1 solves self-loops out.
@@ -113,6 +117,9 @@ class StoredOperator(Operator):
         out = np.empty(len(self.storage.rows))
         bellman.expect(self._row_cuts, *self.storage.rows.arrays, values, out)
         return out[self.storage.pair_row] if self.storage.shared else out
+
+    def own_rewards(self) -> Array:
+        return self.storage.rewards
 
     def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
         rows = self.storage.rows

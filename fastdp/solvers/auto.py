@@ -13,20 +13,20 @@ from fastdp.kernels.jit import NONE
 from fastdp.operators.base import Operator, Vector
 from fastdp.operators.ordering import ReorderedOperator, flow_order
 from fastdp.operators.stored import StoredOperator
-from fastdp.solvers.linear import Evaluator
+from fastdp.solvers.linear import CALL_WORK, Evaluator
 from fastdp.solvers.run import Run, Step
 
-STEP_WORK = 100_000  # entries that could be backed up in the time that Python takes over one step
-SWEEP_FALL = 0.1  # a policy is swept until its residual has fallen to this share
-SOLVE_FALL = 0.01  # and solved for, to this share
-RELAXATIONS = 4  # sweeps in place that choose each policy, once the states are in order
-RESORT = 6  # policies solved for before the states are sorted by value; and again each time that doubles
+LOOSE, TIGHT = 0.1, 0.01  # a policy is evaluated until its residual falls to the first share; or the second, if cheap
+RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are in order
+RESORT = 12  # policies solved for before the states are sorted by value; and again each time that doubles
 
 
 def auto(operator: Operator, values: Vector | None, run: Run) -> Iterator[Step]:
-    start, sweeps = run.start(operator, values), min(STEP_WORK // operator.work, run.most_iterations)
-    first = operator.backup_zeros() if values is None and sweeps <= 1 else operator.iterate(start, max(sweeps, 1), 0.0)
+    start = run.start(operator, values)
+    first = operator.backup_zeros() if values is None else operator.backup(start)
     yield (step := Step.of_backups(operator, first))
+    if (sweeps := min(CALL_WORK // operator.work, run.most_iterations)) > 2:
+        yield (step := Step.of_backups(operator, operator.iterate(step.values, sweeps, run.enough)))
     evaluator = Evaluator(run)
     step = yield from _while_mixing(step, evaluator, run)
     yield from _solve_policies(step, evaluator, run, cold=values is None)
@@ -44,8 +44,8 @@ def _while_mixing(step: Step, evaluator: Evaluator, run: Run) -> Generator[Step,
             yield (step := Step.of_backups(operator, sweeps))
             continue
         policy, before = operator.restrict(step.check.choice), evaluator.sweeps
-        values = evaluator.sweep(policy, step.check.values, _enough(operator, residual, earlier, SWEEP_FALL, run))
-        if evaluator.slow:
+        values, done = evaluator.sweep(policy, step.check.values, _enough(operator, residual, earlier, LOOSE, run))
+        if not done:
             return step
         yield (step := Step.checked(operator, step.values, values, "sweeps"))
         work = operator.work + (evaluator.sweeps - before + 2) * policy.work
@@ -69,9 +69,12 @@ def _solve_policies(step: Step, evaluator: Evaluator, run: Run, cold: bool) -> I
                 previous, values = operator.vector(previous), operator.vector(values)
                 if goal and cold:
                     values = operator.relax(values, 1, 0.0, own=int(NONE)).values
+        loose, tight = (_enough(operator, residual, earlier, fall, run) for fall in (LOOSE, TIGHT))
         if isinstance(operator, ReorderedOperator):
             values, choice, _ = operator.relax(values, 1 if operator.one_action else RELAXATIONS, run.enough)
-        values = evaluator.solve(operator.restrict(choice), values, _enough(operator, residual, earlier, SOLVE_FALL, run))
+            values = evaluator.solve(operator.restrict(choice), values, loose, tight)
+        else:
+            values = evaluator.refine(operator.restrict(choice), values, residual, loose, tight)
         yield (step := Step.checked(operator, previous, values, evaluator.method))
         earlier = residual
 
@@ -85,15 +88,18 @@ def _enough(operator: Operator, residual: float, earlier: float, fall: float, ru
 
 
 def _has_goal(model: StoredOperator, step: Step) -> bool:
-    """Whether episodes end, or the best state keeps to itself, or most states have yet to hear of any reward."""
-    values, choice, _ = step.check
+    """Whether episodes end, or the best state keeps to itself, or most states cannot yet tell their actions apart."""
+    (values, choice, _), storage = step.check, model.storage
     if model.ends:
         return True
-    rows, state = model.storage.rows, int(values.argmax())
-    row = model.storage.row_of(choice[state])
-    sample = np.sort(values[:: len(values) // 100 + 1])
-    stays = (rows.successors[rows.ptr[row] : rows.ptr[row + 1]] == state).all()
-    return bool(stays or np.isclose(sample[len(sample) // 4], sample[3 * len(sample) // 4], 1e-12, 0))
+    best = int(values.argmax())
+    row = storage.row_of(choice[best])
+    if (storage.rows.successors[storage.rows.ptr[row] : storage.rows.ptr[row + 1]] == best).all():
+        return True
+    states = np.arange(0, model.n_states, model.n_states // 61 + 1)
+    ends = np.concatenate([storage.state_ptr[states], storage.state_ptr[states + 1] - 1])
+    first, last = (storage.rewards[ends] + model.discount * storage.expect(values, ends)).reshape(2, -1)
+    return not model.one_action and bool(np.mean(np.abs(first - last) <= 1e-12 * np.abs(first)) > 0.5)
 
 
 def _scattered(model: StoredOperator) -> bool:

@@ -19,7 +19,7 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
     """With an `order`, sweep exactly as a textbook does. Without, choose the order and the start."""
     if not isinstance(operator, StoredOperator):
         raise ModelError("Gauss-Seidel needs the model's rows in main memory; choose another method")
-    own = 0 if len(order) else 1
+    own = int(not len(order) and operator.storage.has_self_loops())
     if not len(order):
         if values is None:
             # From below, a state's best action leads to what has been swept. From above it leads away.

@@ -5,68 +5,89 @@ import math
 from fastdp.operators.base import Operator, Preconditioner, Vector
 from fastdp.solvers.run import BATCH_WORK, Run
 
-SLOW = 120  # sweeps still needed, beyond which solving the equations is quicker
-FACTOR_BUDGET = 50  # backups' worth of work that a first factorisation may take
+CALL_WORK = 100_000  # entries that could be backed up in the time that Python takes over one step
+FIRST_GUESS = 40  # sweeps that a solve is taken to cost, until one has been made
+FACTOR_BUDGET = 500  # sweeps' worth of work that a first factorisation may take
 CYCLE = 30  # BiCGSTAB iterations between two looks at the true residual
+PATIENCE = 4  # products after which a loose answer will do
+FINEST = 1e-10  # the fall in BiCGSTAB's own residual that can be believed
 MOST_EFFORT = 2
 
 
 class Evaluator:
-    """Remembers, from one policy to the next, which means have proved too slow."""
+    """Learns, from one policy to the next, what sweeping and solving each cost.
+
+    A residual of `loose` will do, and one of `tight` is worth having if it comes cheap.
+    """
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.slow = False
-        self.sweeps = 0  # so far
         self.method = "sweeps"  # what the last call came to
+        self.sweeps = 0  # so far
+        self._rate, self._solve_cost = 0.0, float(FIRST_GUESS)
         self._effort, self._budget = 1, float(FACTOR_BUDGET)
 
-    def refine(self, policy: Operator, values: Vector, enough: float) -> Vector:
-        """Return values whose residual under `policy` is at most `enough`, or as near as rounding lets them."""
-        if not self.slow:
-            values = self.sweep(policy, values, enough)
-        return self.solve(policy, values, enough) if self.slow else values
+    def refine(self, policy: Operator, values: Vector, residual: float, loose: float, tight: float) -> Vector:
+        """Improve values whose residual is about `residual`, by the cheaper means."""
+        if not self._too_slow(residual, loose):
+            values, done = self.sweep(policy, values, loose)
+            if done:
+                return values
+        return self.solve(policy, values, loose, tight)
 
-    def sweep(self, policy: Operator, values: Vector, enough: float) -> Vector:
-        """Sweep until the residual is small enough, or until its rate of fall shows that sweeps are `slow`."""
-        burst = max(2, min(6, BATCH_WORK // policy.work))
-        for _ in range(0, 2 * SLOW, burst):
-            values, _, extents = policy.iterate(values, burst, enough)
+    def sweep(self, policy: Operator, values: Vector, loose: float) -> tuple[Vector, bool]:
+        """Sweep until done, or until the residual's rate of fall shows that solving would be quicker."""
+        self.method, first = "sweeps", self.sweeps
+        burst = max(2, min(4 + CALL_WORK // policy.work, 32, 4 * BATCH_WORK // policy.work))
+        while self.sweeps - first < 3 * self._solve_cost:
+            values, _, extents = policy.iterate(values, burst, loose)
             self.sweeps += len(extents)
             last, earlier = policy.residual(extents[-1]), policy.residual(extents[len(extents) // 2 - 1])
-            if not last > enough or self.run.out_of_time:
-                return values
-            rate = min(last / max(earlier, last), 1.0) ** (1 / (burst - burst // 2))
-            if last * min(rate, policy.discount) ** SLOW > max(min(enough, self.run.enough), 1e-12 * last):
+            if not last > loose or self.run.out_of_time:
+                return values, True
+            self._rate = min((last / max(earlier, last)) ** (1 / (burst - burst // 2)), policy.discount)
+            if self._too_slow(last, loose):
                 break
-        self.slow = True
+        return values, False
+
+    def _too_slow(self, residual: float, loose: float) -> bool:
+        return residual * self._rate**self._solve_cost > loose
+
+    def solve(self, policy: Operator, values: Vector, loose: float, tight: float) -> Vector:
+        factors = policy.preconditioner(self._effort, self._budget)
+        work, applied = factors.work if factors else 0, 1
+        if factors and factors.exact:
+            self.method, values = "elimination", factors(policy.own_rewards())
+        else:
+            self.method, held, factors = "krylov", [factors], None
+            values, applied = self._iterate(policy, held.pop(), values, loose, tight)
+        self._solve_cost = 5 + (work + applied * (5 * policy.work + CALL_WORK)) / policy.work
         return values
 
-    def solve(self, policy: Operator, values: Vector, enough: float) -> Vector:
-        factors = policy.preconditioner(self._effort, self._budget)
-        self.method = "exact" if factors and factors.exact else "krylov"
-        residual, size = self._residual(policy, values)
-        while size > enough and not self.run.out_of_time:
-            if factors and factors.exact:
-                return policy.combine(1, values, 1, factors(residual), residual)[0]
-            step, converged = _bicgstab(policy, factors, residual, size, max(enough / size, 1e-10), self.run)
-            tried = policy.combine(1, values, size, step, step)[0]
-            if converged and enough > 1e-10 * size:
-                return tried
+    def _iterate(
+        self, policy: Operator, factors: Preconditioner | None, values: Vector, loose: float, tight: float
+    ) -> tuple[Vector, int]:
+        """Run BiCGSTAB in cycles, keeping only what lowers the true residual. Also return the products taken."""
+        (residual, size), applied = self._residual(policy, values), 0
+        while size > tight and not self.run.out_of_time:
+            step, converged, count = _bicgstab(policy, factors, residual, size, loose / size, tight / size, self.run)
+            tried, applied = policy.combine(1, values, size, step, step)[0], applied + count
+            if converged and loose > FINEST * size:
+                return tried, applied
             before, (tried_residual, tried_size) = size, self._residual(policy, tried)
             if tried_size < size:
                 values, residual, size = tried, tried_residual, tried_size
             if converged and not size < before / 2:
                 break  # what is left is rounding
             if not converged and self._escalate(factors is not None):
-                del factors
+                factors = None  # frees them before their successors are made
                 factors = policy.preconditioner(self._effort, self._budget)
             elif not size < 0.9 * before:
                 # Sweeps always make progress. The caller comes back if these are not enough.
-                for _ in range(SLOW):
+                for _ in range(4 * CYCLE):
                     values = values if self.run.out_of_time else policy.backup(values).values
                 break
-        return values
+        return values, applied
 
     def _escalate(self, had_factors: bool) -> bool:
         """Allow better factors, at a cost like that of the iterations already spent."""
@@ -85,13 +106,18 @@ class Evaluator:
 
 
 def _bicgstab(
-    policy: Operator, factors: Preconditioner | None, residual: Vector, size: float, enough: float, run: Run
-) -> tuple[Vector, bool]:
-    """Solve (I - discount * P) x = residual / size. Say whether the residual came down to `enough`."""
-    combine, dot = policy.combine, policy.dot
+    policy: Operator, factors: Preconditioner | None, residual: Vector, size: float, loose: float, tight: float,
+    run: Run,
+) -> tuple[Vector, bool, int]:  # fmt: skip
+    """Solve (I - discount * P) x = residual / size. Also return whether that is done, and the products it took."""
+    combine, dot, count = policy.combine, policy.dot, 0
+
+    def enough() -> float:
+        return max(tight if count < PATIENCE else loose, FINEST)
 
     def advance(direction: Vector) -> tuple[Vector, Vector]:
-        move = factors(direction) if factors else direction
+        nonlocal count
+        move, count = factors(direction) if factors else direction, count + 1
         effect = policy.expect(move)
         return move, combine(1, move, -policy.discount, effect, effect)[0]
 
@@ -103,17 +129,17 @@ def _bicgstab(
             move, v = advance(p)
             alpha = rho / dot(shadow, v)
             combine(1, x, alpha, move, x)
-            if combine(1, r, -alpha, v, r)[1] <= enough:
-                return x, True
+            if combine(1, r, -alpha, v, r)[1] <= enough():
+                return x, True, count
             move, t = advance(r)
             omega = dot(t, r) / dot(t, t)
             combine(1, x, omega, move, x)
             left = combine(1, r, -omega, t, r)[1]
-            if left <= enough or not math.isfinite(left) or run.out_of_time:
-                return x, left <= enough
+            if left <= enough() or not math.isfinite(left) or run.out_of_time:
+                return x, left <= enough(), count
             previous, rho = rho, dot(shadow, r)
             combine(1, p, -omega, v, p)
             combine(1, r, rho / previous * alpha / omega, p, p)
     except ZeroDivisionError:
         pass  # a breakdown: the caller starts again from here
-    return x, False
+    return x, False, count
