@@ -109,13 +109,24 @@ def _backup(
 @serial
 def follow(
     chunk: int, start: int, stop: int, rewards: Array, row_ptr: Array, successors: Array, probabilities: Array,
-    discount: float, values: Array, out: Array, extents: Array,
+    discount: float, values: Array, out: Array, sweeps: int,
 ) -> None:  # fmt: skip
-    """Back up a model in which state i has only pair i and row i."""
+    """Back up a model in which state i has only pair i and row i, measuring nothing.
+
+    A lone chunk may make several `sweeps`, to and fro between `values` and `out`.
+    """
+    for _ in range(sweeps):
+        for state in range(start, stop):
+            out[state] = rewards[state] + discount * _expectation(row_ptr, successors, probabilities, values, state, None)
+        values, out = out, values
+
+
+@parallel
+@serial
+def measure(chunk: int, start: int, stop: int, old: Array, new: Array, extents: Array) -> None:
     extent = NO_EXTENT
     for state in range(start, stop):
-        out[state] = rewards[state] + discount * _expectation(row_ptr, successors, probabilities, values, state, None)
-        extent = _widen(extent, values[state], out[state])
+        extent = _widen(extent, old[state], new[state])
     _report(extent, extents, chunk)
 
 

@@ -7,6 +7,7 @@ its vectors on another device, or number its states its own way.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -66,7 +67,11 @@ class Operator(ABC):
                 break
         return Backups(values, choice, np.concatenate(extents))
 
-    def residual(self, extent: Array) -> float:
+    def advance(self, values: Vector, sweeps: int) -> Backups:
+        """Back up `sweeps` times. Only the last is sure to be measured, which lets the others be quicker."""
+        return self.iterate(values, sweeps, -1.0)
+
+    def residual(self, extent: Array | Sequence[float]) -> float:
         """The size of a sweep's changes, leaving out a common part that extrapolation can supply."""
         fall, rise = float(extent[0]), float(extent[1])
         return (fall + rise) / 2 if not self.ends and min(fall, rise) < 0 else max(fall, rise)

@@ -13,7 +13,7 @@ from fastdp.model.storage import Storage
 from fastdp.operators.base import Backups, Operator, Preconditioner
 from fastdp.operators.factors import factorize
 
-SMALL_WORK = 120_000  # up to here, one thread looping in a kernel beats several called from Python
+SMALL_WORK = 60_000  # up to here, one thread looping in a kernel beats several called from Python
 LONGEST_CALL = 100_000_000  # entries that one in-place sweep may touch before it lets Ctrl-C in
 
 
@@ -26,7 +26,7 @@ class StoredOperator(Operator):
         self._cuts, self._state_cuts = storage.cuts(threads), split(self.n_states, threads)
         self._row_cuts = storage.rows.cuts(threads) if storage.shared else self._cuts
         self._expected = np.empty(len(storage.rows) if storage.shared else 0)
-        self._settings = self._expected, discount, self.tie_share, self.slack
+        self._model = *storage.arrays, self._expected, discount, self.tie_share, self.slack
 
     @cached_property
     def can_spell_out(self) -> bool:
@@ -41,21 +41,18 @@ class StoredOperator(Operator):
         rewards = self.storage.rewards
         return rewards.max(initial=0) == 0 and not self.backup_zeros().extents.any()
 
-    @cached_property
-    def _only_choice(self) -> Array:
-        return self.storage.state_ptr[:-1]
-
     def backup(self, values: Array) -> Backups:
-        storage, out, extents = self.storage, np.empty(self.n_states), np.empty((len(self._cuts) - 1, 4))
-        if self.one_action and not storage.shared:
-            choice = self._only_choice
-            bellman.follow(self._cuts, storage.rewards, *storage.rows.arrays, self.discount, values, out, extents)
-        else:
-            if storage.shared:
-                bellman.expect(self._row_cuts, *storage.rows.arrays, values, self._expected)
-            choice = np.empty(self.n_states, np.uint32)
-            bellman.backup(self._cuts, *storage.arrays, *self._settings, values, out, choice, extents)
-        return Backups(out, choice, extents.max(axis=0, keepdims=True) if len(extents) > 1 else extents)
+        if self.one_action and not self.storage.shared:
+            return self.advance(values, 1)
+        out, choice, parts = np.empty(self.n_states), np.empty(self.n_states, np.uint32), np.empty((len(self._cuts) - 1, 4))
+        extent = self._backup_into(values, out, choice, parts)
+        return Backups(out, choice, np.array([extent]))
+
+    def _backup_into(self, values: Array, out: Array, choice: Array, parts: Array) -> list[float]:
+        if len(self._expected):
+            bellman.expect(self._row_cuts, *self.storage.rows.arrays, values, self._expected)
+        bellman.backup(self._cuts, *self._model, values, out, choice, parts)
+        return list(map(max, parts.T.tolist()))
 
     def backup_zeros(self) -> Backups:
         """Back up as if every row were empty, which saves reading them."""
@@ -66,12 +63,34 @@ class StoredOperator(Operator):
         return hollow.backup(np.zeros(self.n_states))
 
     def iterate(self, values: Array, sweeps: int, enough: float) -> Backups:
-        if self.work > SMALL_WORK:
-            return super().iterate(values, sweeps, enough)
+        if sweeps == 1:
+            return self.backup(values)
         buffers = values.copy(), np.empty(self.n_states)
         choice, extents = np.empty(self.n_states, np.uint32), np.empty((sweeps, 4))
-        done = bellman.iterate(*self.storage.arrays, *self._settings, *buffers, choice, extents, enough, not self.ends)
+        if self.work <= SMALL_WORK:
+            done = bellman.iterate(*self._model, *buffers, choice, extents, enough, not self.ends)
+        else:
+            parts = np.empty((len(self._cuts) - 1, 4))
+            for done in range(1, sweeps + 1):
+                extents[done - 1] = extent = self._backup_into(buffers[1 - done % 2], buffers[done % 2], choice, parts)
+                if not self.residual(extent) > enough:
+                    break
         return Backups(buffers[done % 2], choice, extents[:done])
+
+    def advance(self, values: Array, sweeps: int) -> Backups:
+        storage = self.storage
+        if storage.shared or not self.one_action:
+            return super().advance(values, sweeps)
+        model, spare = (storage.rewards, *storage.rows.arrays, self.discount), [np.empty(self.n_states) for _ in range(2)]
+        bellman.follow(self._cuts, *model, values, spare[0], 1)
+        if len(self._cuts) == 2:
+            bellman.follow(self._cuts, *model, *spare, sweeps - 1)
+        else:
+            for sweep in range(sweeps - 1):
+                bellman.follow(self._cuts, *model, spare[sweep % 2], spare[1 - sweep % 2], 1)
+        new, parts = spare[1 - sweeps % 2], np.empty((len(self._state_cuts) - 1, 4))
+        bellman.measure(self._state_cuts, spare[sweeps % 2] if sweeps > 1 else values, new, parts)
+        return Backups(new, storage.state_ptr[:-1], parts.max(axis=0, keepdims=True))
 
     def relax(self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, own: int = 0) -> Backups:
         """Sweep in place `sweeps` times, or until no change exceeds `enough`. Each thread takes a block of states.

@@ -44,7 +44,7 @@ def _while_mixing(step: Step, evaluator: Evaluator, run: Run) -> Generator[Step,
             yield (step := Step.of_backups(operator, sweeps))
             continue
         policy, before = operator.restrict(step.check.choice), evaluator.sweeps
-        values, done = evaluator.sweep(policy, step.check.values, _enough(operator, residual, earlier, LOOSE, run))
+        values, done = evaluator.sweep(policy, step.check.values, residual, _enough(operator, residual, earlier, LOOSE, run))
         if not done:
             return step
         yield (step := Step.checked(operator, step.values, values, "sweeps"))

@@ -14,6 +14,16 @@ FINEST = 1e-10  # the fall in BiCGSTAB's own residual that can be believed
 MOST_EFFORT = 2
 
 
+def rate_of_fall(earlier: float, later: float, sweeps: int) -> float:
+    return (later / earlier) ** (1 / sweeps) if 0 <= later < earlier else 1.0
+
+
+def sweeps_to(policy: Operator, residual: float, goal: float, rate: float, most: float) -> int:
+    """How many sweeps to make before the next look, if the residual keeps falling at `rate`."""
+    needed = (math.log(goal) - math.log(residual)) / math.log(rate) if 0 < goal < residual < math.inf and 0 < rate < 1 else most
+    return max(1, math.ceil(min(needed, most, 5 * BATCH_WORK / policy.work)))
+
+
 class Evaluator:
     """Learns, from one policy to the next, what sweeping and solving each cost.
 
@@ -24,29 +34,28 @@ class Evaluator:
         self.run = run
         self.method = "sweeps"  # what the last call came to
         self.sweeps = 0  # so far
-        self._rate, self._solve_cost = 0.0, float(FIRST_GUESS)
+        self._rate, self._solve_cost = 0.5, float(FIRST_GUESS)
         self._effort, self._budget = 1, float(FACTOR_BUDGET)
 
     def refine(self, policy: Operator, values: Vector, residual: float, loose: float, tight: float) -> Vector:
         """Improve values whose residual is about `residual`, by the cheaper means."""
         if not self._too_slow(residual, loose):
-            values, done = self.sweep(policy, values, loose)
+            values, done = self.sweep(policy, values, residual, loose)
             if done:
                 return values
         return self.solve(policy, values, loose, tight)
 
-    def sweep(self, policy: Operator, values: Vector, loose: float) -> tuple[Vector, bool]:
+    def sweep(self, policy: Operator, values: Vector, residual: float, loose: float) -> tuple[Vector, bool]:
         """Sweep until done, or until the residual's rate of fall shows that solving would be quicker."""
         self.method, first = "sweeps", self.sweeps
-        burst = max(2, min(4 + CALL_WORK // policy.work, 32, 4 * BATCH_WORK // policy.work))
         while self.sweeps - first < 3 * self._solve_cost:
-            values, _, extents = policy.iterate(values, burst, loose)
-            self.sweeps += len(extents)
-            last, earlier = policy.residual(extents[-1]), policy.residual(extents[len(extents) // 2 - 1])
-            if not last > loose or self.run.out_of_time:
+            burst = sweeps_to(policy, residual, loose, self._rate, most=max(4, self.sweeps - first, CALL_WORK // policy.work))
+            values, _, extents = policy.advance(values, burst)
+            earlier, residual, self.sweeps = residual, policy.residual(extents[-1]), self.sweeps + burst
+            self._rate = min(rate_of_fall(earlier, residual, burst), policy.discount)
+            if not residual > loose or self.run.out_of_time:
                 return values, True
-            self._rate = min((last / max(earlier, last)) ** (1 / (burst - burst // 2)), policy.discount)
-            if self._too_slow(last, loose):
+            if self._too_slow(residual, loose):
                 break
         return values, False
 

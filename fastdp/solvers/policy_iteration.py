@@ -6,8 +6,8 @@ Both methods stop on the error bound and not on a repeated policy, so ties canno
 from collections.abc import Callable, Iterator
 
 from fastdp.operators.base import Backups, Operator, Vector
-from fastdp.solvers.linear import Evaluator
-from fastdp.solvers.run import BATCH_WORK, Run, Step
+from fastdp.solvers.linear import Evaluator, rate_of_fall, sweeps_to
+from fastdp.solvers.run import Run, Step
 
 FEWEST_SWEEPS, MOST_SWEEPS = 16, 4096
 FALL = 0.03  # the modified method sweeps until the residual has fallen to this share
@@ -29,16 +29,18 @@ def policy_iteration(operator: Operator, values: Vector | None, run: Run) -> Ite
 
 
 def modified_policy_iteration(operator: Operator, values: Vector | None, run: Run) -> Iterator[Step]:
-    sweeps, left = FEWEST_SWEEPS, 0.0
+    most, left, rate = FEWEST_SWEEPS, 0.0, 0.5
 
     def evaluate(check: Backups) -> tuple[Vector, str]:
-        nonlocal sweeps, left
+        nonlocal most, left, rate
         policy, residual = operator.restrict(check.choice), operator.residual(check.extents[0])
         # Where choosing anew added little to the residual that the sweeps left, more sweeps will pay.
-        sweeps = 2 * sweeps if residual < 2 * left else sweeps // 2
-        sweeps = min(max(sweeps, FEWEST_SWEEPS), MOST_SWEEPS, 5 * BATCH_WORK // policy.work + 1)
-        values, _, extents = policy.iterate(check.values, sweeps, max(FALL * residual, run.enough / 2))
+        settled = residual < 2 * left
+        most = min(max(2 * most if settled else most // 2, FEWEST_SWEEPS), MOST_SWEEPS)
+        sweeps = sweeps_to(policy, residual, max(0.0 if settled else FALL * residual, run.enough / 2), rate, most)
+        values, _, extents = policy.advance(check.values, sweeps)
         left = policy.residual(extents[-1])
+        rate = rate_of_fall(residual, left, sweeps)
         return values, "sweeps"
 
     return _alternate(operator, values, run, evaluate)

@@ -1,0 +1,101 @@
+"""A pytest-benchmark case for each feature. docs/performance.md says how to save and compare runs."""
+
+import subprocess
+import sys
+
+import families
+import numpy as np
+import pytest
+from compare import NAMED
+
+import fastdp
+from fastdp import MDP
+
+
+@pytest.mark.parametrize("name", families.FAMILIES)
+def test_build_and_solve(timed, family, name):
+    assert timed(family(name).solve).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("method", NAMED)
+@pytest.mark.parametrize("name", ["scatter", "cave", "household"])
+def test_named_method(timed, family, name, method):
+    assert timed(family(name, 0.05).solve, method=method).error_bound <= 1e-6
+
+
+def test_grid_world(timed, scale):
+    assert timed(lambda: fastdp.solve(fastdp.problems.grid_world(int(1000 * scale**0.5), 0.999))).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("name", ["scatter", "household", "engine", "dense"])
+@pytest.mark.parametrize("how", ["scipy_product", "from_pairs"])
+def test_build(timed, benchmark, family, name, how):
+    model, benchmark.group = family(name), f"build {name}"
+    ones = np.ones(model.transitions.shape[1])
+    assert timed(model.build if how == "from_pairs" else lambda: model.transitions @ ones) is not None
+
+
+@pytest.mark.parametrize("name", ["engine", "dense"])
+def test_from_arrays(timed, family, name):
+    model = family(name)
+    n_actions = model.actions.max() + 1
+    matrices = [model.transitions[action::n_actions] for action in range(n_actions)]
+    given = np.stack([matrix.toarray() for matrix in matrices]) if name == "dense" else matrices
+    assert timed(MDP.from_arrays, given, model.rewards.reshape(-1, n_actions)).n_actions == n_actions
+
+
+def test_from_table(timed, scale):
+    grid = fastdp.GridWorldMDP(int(200 * scale**0.5))
+    assert timed(MDP.from_table, grid.P).n_states == grid.nS
+
+
+@pytest.mark.parametrize("name", ["scatter", "cave", "household", "network", "engine"])
+def test_estimation_step(timed, family, name):
+    model = family(name)
+    mdp, rewards = model.build(), model.rewards * (1 + 1e-3 * np.sin(model.actions + 1))
+    start = fastdp.solve(mdp, 1e-6)
+    assert timed(lambda: fastdp.solve(mdp.replace(rewards=rewards), 1e-6, initial=start)).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("threads", [1, None])
+def test_backup(timed, family, threads):
+    mdp = family("scatter").build()
+    assert timed(fastdp.backup, mdp, np.ones(mdp.n_states), threads=threads)[1].min() >= 0
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize("name", ["scatter", "cave"])
+def test_evaluate(timed, family, name, mixed):
+    mdp = family(name).build()
+    policy = np.full((mdp.n_states, mdp.n_actions), 1 / mdp.n_actions) if mixed else fastdp.solve(mdp)
+    assert timed(fastdp.evaluate, mdp, policy).error_bound <= 1e-6
+
+
+def python_loops(grid):
+    values, change = np.zeros(grid.nS), np.inf
+    while change >= 1e-6:
+        change = 0
+        for state in range(grid.nS):
+            q = np.zeros(grid.nA)
+            for action in range(grid.nA):
+                for probability, successor, reward, done in grid.P[state][action]:
+                    q[action] += probability * (reward + grid.gamma * values[successor] * (not done))
+            change, values[state] = max(change, abs(q.max() - values[state])), q.max()
+    return (values,)
+
+
+@pytest.mark.parametrize("solver", [fastdp.value_iteration, fastdp.policy_iteration, python_loops])
+def test_textbook(benchmark, scale, solver):
+    grid, benchmark.group = fastdp.GridWorldMDP(int(100 * scale**0.5)), "textbook"
+    slow = solver is python_loops
+    values = benchmark.pedantic(solver, (grid,), rounds=1 if slow else 10, warmup_rounds=0 if slow else 1)[0]
+    np.testing.assert_allclose(values, fastdp.solve(grid).values, atol=1e-3)
+
+
+def test_small_solve(timed):
+    assert timed(fastdp.solve, fastdp.GridWorldMDP()).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("script", [["-m", "fastdp", "--help"], ["-c", "import fastdp; fastdp.solve(fastdp.GridWorldMDP())"]], ids=["help", "solve"])
+def test_start_up(timed, script):
+    assert timed(subprocess.run, [sys.executable, *script], capture_output=True).returncode == 0
