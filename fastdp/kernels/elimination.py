@@ -11,11 +11,29 @@ States outside every block depend only on earlier states, and have no factor row
 import numpy as np
 from numpy import uint64
 
-from fastdp.kernels.jit import Array, parallel, serial
+from fastdp.kernels.jit import Array, inline, parallel, serial
 
 ONE = uint64(1)
 STAYING = 0.9  # the share of a dropped weight that is taken to stay put; the rest ends
 SMALL_BLOCK = 32  # eliminated in full, while earlier rows have left room to spare
+
+
+@inline
+def _allowance(entries: int, fill: int, size: int) -> int:
+    """The room for fill that a row brings. What it does not use is spare for the rows after it."""
+    return min(min(entries, 4) * fill // 2, size)
+
+
+@serial
+def measure_blocks(order: Array, blocks: Array, cuts: Array, ptr: Array, fill: int, rank: Array, room: Array) -> None:
+    """Rank the states of the blocks, and add up the room that each chunk's factor rows have."""
+    for chunk in range(len(room)):
+        for block in range(cuts[chunk], cuts[chunk + 1]):
+            begin, end = np.int64(blocks[block, 0]), np.int64(blocks[block, 1])
+            for place in range(uint64(begin), uint64(end)):
+                rank[order[place]] = place
+                entries = np.int64(ptr[order[place] + ONE]) - np.int64(ptr[order[place]])
+                room[chunk] += entries + _allowance(entries, fill, end - begin)
 
 
 @parallel
@@ -55,8 +73,9 @@ def factor(
                 largest = max(largest, weight)
         leak = max(leak, 1 - discount)
         size = np.int64(end - begin)
-        whole = size <= fill or size <= min(SMALL_BLOCK, spare)
-        small, extra = (0.0, uint64(size)) if whole else (tolerance * largest, uint64(fill))
+        spare += _allowance(np.int64(last - first), fill, size)
+        whole = size <= min(max(fill, SMALL_BLOCK), spare)
+        small, extra = (0.0, uint64(size)) if whole else (tolerance * largest, uint64(min(fill, spare // 2)))
         room, later_room = at + (n_pending - base) + extra, n_later + extra
 
         while n_pending > base:
@@ -104,7 +123,7 @@ def factor(
         for entry in range(upper, at):
             factors[entry] *= scales[row]
         work += np.int64(last - first + (n_later - base)) + 4
-        spare += np.int64(last - first) + min(2 * fill, size) - (np.int64(at) - np.int64(ptr[row, 0]))
+        spare += np.int64(last - first) - (np.int64(at) - np.int64(ptr[row, 0]))
         place, row = place + ONE, row + ONE
         block += place == end
     progress[chunk, 0], progress[chunk, 1], progress[chunk, 2], progress[chunk, 3] = block, place, row, at

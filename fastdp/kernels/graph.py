@@ -197,15 +197,3 @@ def sort_blocks(order: Array, blocks: Array, block_of: Array, cursor: Array) -> 
 def invert(order: Array, rank: Array) -> None:
     for place in range(len(order)):
         rank[order[place]] = place
-
-
-@serial
-def measure_blocks(order: Array, blocks: Array, cuts: Array, ptr: Array, fill: int, rank: Array, room: Array) -> None:
-    """Rank the states of the blocks, and bound the factor entries of each chunk."""
-    for chunk in range(len(room)):
-        for block in range(cuts[chunk], cuts[chunk + 1]):
-            begin, end = np.int64(blocks[block, 0]), np.int64(blocks[block, 1])
-            room[chunk] += (end - begin) * min(2 * fill, end - begin)
-            for place in range(uint64(begin), uint64(end)):
-                rank[order[place]] = place
-                room[chunk] += np.int64(ptr[order[place] + ONE]) - np.int64(ptr[order[place]])

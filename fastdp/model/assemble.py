@@ -25,7 +25,7 @@ class Origin(FrozenArrays):
     form: Form
     n_actions: int
     actions: Array  # uint32 (pairs,)
-    places: Array | None  # (pairs,): each pair's place in a flat array of rewards; None if it is its own
+    places: Array | None  # (pairs,): each pair's place in a flat array of rewards; None if that is its own, or for a table
     rows: Array | None  # (pairs,): each pair's row among the caller's; None if it is its own
     dropped: Array  # (n, 4): the state, action, place and row of each pair that an infinite reward made absent
     outcomes: Outcomes | None  # the caller's rows that can end or whose reward varies; the others are empty
@@ -56,7 +56,7 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
         form,
         n_actions=pairs.n_actions if form.layout == "pairs" else form.pair_shape[1],
         actions=pairs.actions,
-        places=_compose(places, pairs.source),
+        places=pairs.source if places is None else None,
         rows=wanted,
         dropped=_describe(np.isinf(rewards) if pairs.source is not None else [], given.states, given.actions, places, given.rows),
         outcomes=means and _keep(outcomes, means.varies, storage, wanted),
@@ -67,9 +67,12 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
 def with_rewards(storage: Storage, origin: Origin, given: Any, minimize: bool) -> tuple[Storage, Origin]:
     """Put other rewards on the same rows. They may make more pairs absent, but can bring none back."""
     read, errors, absent = origin.form.read_rewards(given), NO_NUMBERS, np.inf if minimize else -np.inf
+    places = origin.places
+    if origin.form.layout == "table":
+        places = storage.pair_states() * origin.n_actions + origin.actions
     if isinstance(read, np.ndarray):
         revived = read[origin.dropped[:, 2]] != absent
-        rewards = read if origin.places is None else read[origin.places]
+        rewards = read if places is None else read[places]
         outcomes = origin.outcomes and replace(origin.outcomes, rewards=NO_NUMBERS)
     else:
         revived = ~rows_holding(read, absent)[origin.dropped[:, 3]] if len(origin.dropped) else np.zeros(0, bool)
@@ -91,8 +94,8 @@ def with_rewards(storage: Storage, origin: Origin, given: Any, minimize: bool) -
     states, actions = storage.pair_states(), origin.actions.astype(np.int64)
     pairs = arrange(storage.n_states, states, actions, rewards, minimize)
     assert pairs.source is not None
-    dropped = np.concatenate([origin.dropped, _describe(np.isinf(rewards), states, actions, origin.places, origin.rows)])
-    places, rows = _compose(origin.places, pairs.source), _compose(origin.rows, pairs.source)
+    dropped = np.concatenate([origin.dropped, _describe(np.isinf(rewards), states, actions, places, origin.rows)])
+    places, rows = _compose(places, pairs.source), _compose(origin.rows, pairs.source)
     storage = replace(storage, state_ptr=pairs.state_ptr, rewards=pairs.rewards, pair_row=storage.row_of(pairs.source))
     return (
         storage.with_errors(errors[pairs.source] if len(errors) else errors),

@@ -161,16 +161,6 @@ class Storage(FrozenArrays):
             return len(self.rows.successors)
         return int(np.diff(self.rows.ptr)[self.pair_row].sum(dtype=np.int64))
 
-    def reorder(self, order: Array, rank: Array, threads: int | None) -> Storage:
-        """Copy the model, unshared, with state `order[i]` as state i."""
-        state_ptr, pairs = np.empty(self.n_states + 1, np.uint32), np.empty(len(self.rewards), np.uint32)
-        build.list_pairs(order, self.state_ptr, state_ptr, pairs)
-        # Rows of one length make the backup's branches predictable, which is worth some wasted entries.
-        padded = self.rows.width if len(pairs) * self.rows.width <= min(1.4 * self.spelt_out_entries, NONE - 1) else 0
-        rows, rewards = self.rows.gather(self.row_of(pairs), threads, None if self.shared else self.rewards, rank, padded)
-        rewards = self.rewards[pairs] if self.shared else rewards
-        return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
-
     @cached_property
     def _one_each(self) -> Array:
         return frozen(np.arange(self.n_states + 1, dtype=np.uint32))

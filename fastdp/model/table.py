@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Mapping
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from numbers import Integral
 from typing import Any
 
@@ -14,8 +14,9 @@ from fastdp.model.given import Form, Given
 from fastdp.model.inputs import MAX_ENTRIES, MAX_STATES, Outcomes, check_size
 
 OUTCOME = "(probability, next_state, reward, done)"
+_USUAL, _ANY = struct.Struct("dqdq"), struct.Struct("dddd")
 _MALFORMED = TypeError, LookupError, OverflowError, struct.error
-BLOCK = 4096  # outcomes converted at a time, while their objects are still in the cache
+BLOCK = 8192  # outcomes converted at a time, while their objects are still in the cache
 
 
 def read_table(table: Any, n_states: int | None = None, n_actions: int | None = None) -> Given:
@@ -26,12 +27,15 @@ def read_table(table: Any, n_states: int | None = None, n_actions: int | None = 
     if n_states == 0:
         raise ModelError("the table has no states; give P[state][action] for at least one")
 
-    action_keys: list[Any] = []
-    lists: list[Any] = []
-    for state, entry in zip(keys, by_state, strict=True):
-        some_keys, some_lists = (entry, entry.values()) if type(entry) is dict else _items(entry, f"P[{state}]")
-        action_keys += some_keys
-        lists += some_lists
+    key_groups: Any
+    kinds = set(map(type, by_state))  # plain dicts or lists need no loop in Python
+    if kinds <= {list, tuple}:
+        key_groups, list_groups = map(range, map(len, by_state)), by_state
+    elif kinds == {dict}:
+        key_groups, list_groups = by_state, map(dict.values, by_state)
+    else:
+        key_groups, list_groups = zip(*map(_items, by_state, (f"P[{state}]" for state in keys)), strict=True)
+    action_keys, lists = list(chain.from_iterable(key_groups)), list(chain.from_iterable(list_groups))
     states = np.repeat(listed, np.fromiter(map(len, by_state), np.int64, len(listed)))
     actions = _indices(action_keys, "action", MAX_STATES if n_actions is None else n_actions, states)
     n_actions = int(actions.max(initial=-1)) + 1 if n_actions is None else n_actions
@@ -85,15 +89,7 @@ def _read_outcomes(lists: Iterable[Any], ptr: Array, n_states: int) -> Outcomes:
     total, remaining, ends = int(ptr[-1]), chain.from_iterable(lists), False
     successors, probabilities, rewards = np.empty(total, np.uint32), np.empty(total), np.empty(total)
     for start in range(0, total, BLOCK):
-        block = list(islice(remaining, BLOCK))
-        if set(map(len, block)) != {4}:
-            raise TypeError
-        layout = f"{4 * len(block)}d"
-        try:
-            packed = struct.pack(layout, *chain.from_iterable(block))
-        except struct.error:  # an outcome that cannot happen may hold anything
-            packed = struct.pack(layout, *chain.from_iterable(one if one[0] != 0 else (0,) * 4 for one in block))
-        probability, successor, reward, done = np.frombuffer(packed).reshape(-1, 4).T
+        probability, successor, reward, done = _columns(list(islice(remaining, BLOCK)))
         if (((done != 0) & (done != 1)) & (probability != 0)).any():
             raise TypeError
         valid = (successor >= 0) & (successor < n_states) & (successor == np.floor(successor))
@@ -103,10 +99,20 @@ def _read_outcomes(lists: Iterable[Any], ptr: Array, n_states: int) -> Outcomes:
     return Outcomes(ptr, successors, probabilities, rewards, ends)
 
 
+def _columns(outcomes: list[Any]) -> tuple[Array, ...]:
+    """Unpack outcomes into four arrays. `struct` refuses any that is not four numbers."""
+    try:
+        packed = np.frombuffer(b"".join(starmap(_USUAL.pack, outcomes))).reshape(-1, 4)
+        return packed[:, 0], packed[:, 1].view(np.int64), packed[:, 2], packed[:, 3].view(np.int64)
+    except (TypeError, struct.error):  # an outcome that cannot happen may hold anything
+        possible = (one if len(one) != 4 or one[0] != 0 else (0, 0, 0, 0) for one in outcomes)
+        return tuple(np.frombuffer(b"".join(starmap(_ANY.pack, possible))).reshape(-1, 4).T)
+
+
 def _find_malformed(states: Array, actions: Array, lists: list[Any]) -> ModelError:
     def well_formed(outcome: Any) -> bool:
         try:
-            return len(outcome) == 4 and (outcome[0] == 0 or struct.unpack("4d", struct.pack("4d", *outcome))[3] in (0, 1))
+            return len(outcome) == 4 and (outcome[0] == 0 or _ANY.unpack(_ANY.pack(*outcome))[3] in (0, 1))
         except _MALFORMED:
             return False
 

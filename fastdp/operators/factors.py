@@ -46,7 +46,7 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
     cuts = split(len(blocks), threads, lambda block: 16 * int(before[block]))
     rank = np.full(n_states if n_rows else 0, NONE)
     room = np.full(len(cuts), SPARE)
-    graph.measure_blocks(order, blocks, cuts, rows.ptr, fill, rank, room[1:])
+    elimination.measure_blocks(order, blocks, cuts, rows.ptr, fill, rank, room[1:])
     room = room.cumsum() - SPARE
     if room[-1] > MAX_ENTRIES:
         return None

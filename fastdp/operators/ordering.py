@@ -6,32 +6,89 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastdp.kernels import graph
-from fastdp.kernels.jit import NONE, PAUSE_WORK, Array
+from fastdp.kernels import build, graph
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, PAUSE_WORK, Array
+from fastdp.model.inputs import MAX_ENTRIES
+from fastdp.model.storage import Storage
+from fastdp.operators.base import Backups
 from fastdp.operators.stored import StoredOperator
 
 ALIKE = 0.8  # where this share of the pairs pay the same, counting moves is as good as adding up rewards
 
 
-class ReorderedOperator(StoredOperator):
-    """A copy in which state `order[i]` of the model is state i, so that a sweep reads memory in sequence."""
+class Reordering:
+    """A copy of the transitions in which state `order[i]` is state i, so that a sweep reads memory in sequence."""
 
-    def __init__(self, original: StoredOperator, order: Array) -> None:
+    def __init__(self, storage: Storage, order: Array, threads: int | None) -> None:
         self.order, self.rank = order.astype(np.uint32, copy=False), np.empty(len(order), np.uint32)
         graph.invert(self.order, self.rank)
-        self._original_ptr = original.storage.state_ptr
-        storage = original.storage.reorder(self.order, self.rank, original.threads)
-        super().__init__(storage, original.discount, original.threads, original.one_action)
+        self.state_ptr, self.pairs = np.empty(len(order) + 1, np.uint32), np.empty(len(storage.rewards), np.uint32)
+        build.list_pairs(self.order, storage.state_ptr, self.state_ptr, self.pairs)
+        # Rows of one length make the backup's branches predictable, which is worth some wasted entries.
+        width = storage.rows.width
+        padded = width if len(self.pairs) * width <= min(1.4 * storage.spelt_out_entries, MAX_ENTRIES) else 0
+        self.rows, _ = storage.rows.gather(storage.row_of(self.pairs), threads, renamed=self.rank, padded=padded)
+
+
+class ReorderedOperator(StoredOperator):
+    def __init__(self, model: StoredOperator, reordering: Reordering) -> None:
+        self.order, self.rank, self._model_ptr = reordering.order, reordering.rank, model.storage.state_ptr
+        rewards = model.storage.rewards.take(reordering.pairs)
+        storage = Storage(reordering.state_ptr, rewards, NO_INDICES, reordering.rows, model.ends, model.slack, NO_NUMBERS)
+        super().__init__(storage, model.discount, model.threads, model.one_action)
 
     def vector(self, values: Array) -> Array:
-        return values[self.order]
+        return values.take(self.order)
 
     def array(self, values: Array) -> Array:
-        return values[self.rank]
+        return values.take(self.rank)
 
     def pairs(self, choice: Array) -> Array:
-        first = self._original_ptr
+        first = self._model_ptr
         return np.where(first[1:] > first[:-1], first[:-1] + self.array(choice - self.storage.state_ptr[:-1]), NONE)
+
+
+def in_flow_order(model: StoredOperator, warm: bool) -> ReorderedOperator:
+    """Reorder the model. A `warm` start takes the first order found for its transitions, and keeps the copy."""
+    known = model.analysis
+    if warm and "flow copy" in known:
+        return ReorderedOperator(model, known["flow copy"])
+    order = known["flow order"] if warm and "flow order" in known else flow_order(model)
+    reordering = Reordering(model.storage, order, model.threads)
+    known.setdefault("flow order", order)
+    if warm:
+        known["flow copy"] = reordering
+    model.analysis = {"flow order": order}  # for a recentred round of this run
+    return ReorderedOperator(model, reordering)
+
+
+def in_value_order(model: StoredOperator, values: Array) -> ReorderedOperator:
+    return ReorderedOperator(model, Reordering(model.storage, np.argsort(-values), model.threads))
+
+
+def has_goal(model: StoredOperator, check: Backups) -> bool:
+    """Whether episodes end, or the best state keeps to itself, or most states cannot yet tell their actions apart."""
+    storage, best = model.storage, int(check.values.argmax())
+    if model.ends:
+        return True
+    row = storage.row_of(check.choice[best])
+    if (storage.rows.successors[storage.rows.ptr[row] : storage.rows.ptr[row + 1]] == best).all():
+        return True
+    states = np.arange(0, model.n_states, model.n_states // 61 + 1)
+    pairs = np.concatenate([storage.state_ptr[states], storage.state_ptr[states + 1] - 1])
+    first, last = (storage.rewards[pairs] + model.discount * storage.expect(check.values, pairs)).reshape(2, -1)
+    return bool(np.mean(np.abs(first / 2 - last / 2) <= 1e-12 * np.abs(first)) > 0.5)
+
+
+def is_scattered(model: StoredOperator) -> bool:
+    """Whether the model outgrows the cache and consecutive states lead far apart, judging by a sample."""
+    storage = model.storage
+    if model.n_states < 10_000 or len(storage.rows.successors) == 0:
+        return False
+    states = np.linspace(0, model.n_states - 2, 100).astype(int)
+    pairs = np.minimum(storage.state_ptr[[states, states + 1]], model.n_pairs - 1)
+    successors = storage.rows.successors.take(storage.rows.ptr[storage.row_of(pairs)], mode="clip").astype(int)
+    return bool(np.median(np.abs(successors[1] - successors[0])) > model.n_states / 20)
 
 
 def flow_order(operator: StoredOperator) -> Array:

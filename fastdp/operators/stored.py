@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ LONGEST_CALL = 100_000_000  # entries that one in-place sweep may touch before i
 
 
 class StoredOperator(Operator):
-    def __init__(self, storage: Storage, discount: float, threads: int | None, one_action: bool = False) -> None:
+    def __init__(self, storage: Storage, discount: float, threads: int | None, one_action: bool = False, analysis: dict[str, Any] | None = None) -> None:
+        self.analysis = {} if analysis is None else analysis  # outlives the operator; see `MDP.analysis`
         self.storage, self.discount, self.threads, self.one_action = storage, discount, threads, one_action
         self.n_states, self.n_pairs = storage.n_states, len(storage.rewards)
         self.ends, self.width, self.slack = storage.ends, storage.rows.width, storage.slack
@@ -56,7 +58,7 @@ class StoredOperator(Operator):
 
     def backup_zeros(self) -> Backups:
         """Back up as if every row were empty, which saves reading them."""
-        if self.storage.shared or self.work < 10**6:
+        if self.storage.shared or len(self.storage.rows.successors) < max(5 * self.n_pairs, 10**6):
             return super().backup_zeros()
         rows = replace(self.storage.rows, ptr=np.zeros(self.n_pairs + 1, np.uint32))
         hollow = StoredOperator(replace(self.storage, rows=rows), self.discount, self.threads, self.one_action)
@@ -130,7 +132,7 @@ class StoredOperator(Operator):
             self._cuts, *storage.arrays[:3], storage.errors, centred, row_error, self.discount, values, reach, advantages, slack
         )
         storage = replace(storage, rewards=advantages, slack=float(slack.max()), errors=NO_NUMBERS)
-        return StoredOperator(storage, self.discount, self.threads, self.one_action)
+        return StoredOperator(storage, self.discount, self.threads, self.one_action, dict(self.analysis))
 
     def expect(self, values: Array) -> Array:
         out = np.empty(len(self.storage.rows))

@@ -1,112 +1,108 @@
 """The default strategy: cheap means for as long as they are seen to work, and then stronger ones.
 
-It counts its work in entries and never reads the clock, so that a run repeats.
+It counts its work in entries and never reads the clock, so that a run repeats. docs/performance.md
+tells the story in full.
 """
 
 import math
-from collections.abc import Generator, Iterator
-from itertools import count
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastdp.kernels.jit import NONE
 from fastdp.operators.base import Operator, Vector
-from fastdp.operators.ordering import ReorderedOperator, flow_order
+from fastdp.operators.ordering import ReorderedOperator, has_goal, in_flow_order, in_value_order, is_scattered
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.linear import CALL_WORK, Evaluator
 from fastdp.solvers.run import Run, Step
 
 LOOSE, TIGHT = 0.1, 0.01  # a policy is evaluated until its residual falls to the first share; or the second, if cheap
+SHORT_SIGHTED = 0.8  # below this discount, plain backups may beat evaluating policies
 RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are in order
+WARM = 0.1  # a start is warm if its residual is below this share of a step's reward
 RESORT = 12  # policies solved for before the states are sorted by value; and again each time that doubles
 
 
 def auto(operator: Operator, values: Vector | None, run: Run) -> Iterator[Step]:
-    start = run.start(operator, values)
-    first = operator.backup_zeros() if values is None else operator.backup(start)
-    yield (step := Step.of_backups(operator, first))
-    if (sweeps := min(CALL_WORK // operator.work, run.most_iterations)) > 2:
-        yield (step := Step.of_backups(operator, operator.iterate(step.values, sweeps, run.enough)))
-    evaluator = Evaluator(run)
-    step = yield from _while_mixing(step, evaluator, run)
-    yield from _solve_policies(step, evaluator, run, cold=values is None)
+    return _Strategy(operator, values, run).steps()
 
 
-def _while_mixing(step: Step, evaluator: Evaluator, run: Run) -> Generator[Step, None, Step]:
-    """Modified policy iteration, or plain backups where they gain more, until sweeps prove slow."""
-    operator, earlier = step.operator, math.inf
-    sure_gain = -math.log(max(operator.discount, 1e-9)) / operator.work  # of a backup, for each entry
-    sweeps_pay = operator.n_pairs > 2 * operator.n_states or sure_gain * operator.work < 0.2
-    while True:
-        residual = operator.residual(step.check.extents[-1])
-        if not sweeps_pay or residual * operator.discount**2 <= run.enough:
-            sweeps = operator.iterate(step.check.values, run.batch(operator.work), run.enough)
-            yield (step := Step.of_backups(operator, sweeps))
-            continue
-        policy, before = operator.restrict(step.check.choice), evaluator.sweeps
-        values, done = evaluator.sweep(policy, step.check.values, residual, _enough(operator, residual, earlier, LOOSE, run))
-        if not done:
-            return step
-        yield (step := Step.checked(operator, step.values, values, "sweeps"))
-        work = operator.work + (evaluator.sweeps - before + 2) * policy.work
-        left = operator.residual(step.check.extents[-1])
-        sweeps_pay, earlier = sure_gain * operator.work < 0.2 or left < residual * math.exp(-sure_gain * work), residual
+class _Strategy:
+    def __init__(self, model: Operator, start: Vector | None, run: Run) -> None:
+        self.model, self.run, self.evaluator = model, run, Evaluator(run)
+        values = run.start(model, start)
+        self.last = Step.of_backups(model, model.backup_zeros() if start is None else model.backup(values))
+        size = self.last.check.extents[0, 2:].max()
+        self.cold = not run.recentred and self.residual > WARM * (1 - model.discount) * size
+        self.earlier = math.inf  # the residual before the last step
+        self.solves = 0
+        self.backups_pay = model.discount < SHORT_SIGHTED and model.n_pairs <= 2 * model.n_states
 
+    def steps(self) -> Iterator[Step]:
+        yield self.last
+        if CALL_WORK // self.model.work > 2:  # on a small model, many backups cost less than one of anything else
+            self.last = self._back_up(min(CALL_WORK // self.model.work, self.run.most_iterations))
+            yield self.last
+        while True:
+            residual = self.residual
+            if self.backups_pay or residual * self.model.discount**2 <= self.run.enough:
+                self.last = self._back_up(self.run.batch(self.model.work))
+            else:
+                self.last = self._next_policy()
+            self.earlier = residual
+            yield self.last
 
-def _solve_policies(step: Step, evaluator: Evaluator, run: Run, cold: bool) -> Iterator[Step]:
-    """Inexact policy iteration. Where value has far to travel, sweeps in a good order choose the policies."""
-    model, earlier, resort = step.operator, math.inf, RESORT
-    for solved in count():
-        operator, previous, (values, choice, extents) = step.operator, step.values, step.check
-        residual = operator.residual(extents[-1])
-        if isinstance(model, StoredOperator) and model.can_spell_out:
-            goal = solved == 0 and _has_goal(model, step)
-            if goal or solved == resort or (solved == 0 and _scattered(model)):
-                previous, values = operator.array(previous), operator.array(values)
-                order, resort = (np.argsort(-values), 2 * resort) if solved else (flow_order(model), resort)
-                del step, operator
-                operator = ReorderedOperator(model, order)
-                previous, values = operator.vector(previous), operator.vector(values)
-                if goal and cold:
-                    values = operator.relax(values, 1, 0.0, own=int(NONE)).values
-        loose, tight = (_enough(operator, residual, earlier, fall, run) for fall in (LOOSE, TIGHT))
-        if isinstance(operator, ReorderedOperator):
-            values, choice, _ = operator.relax(values, 1 if operator.one_action else RELAXATIONS, run.enough)
-            values = evaluator.solve(operator.restrict(choice), values, loose, tight)
-        else:
-            values = evaluator.refine(operator.restrict(choice), values, residual, loose, tight)
-        yield (step := Step.checked(operator, previous, values, evaluator.method))
-        earlier = residual
+    @property
+    def residual(self) -> float:
+        return self.last.operator.residual(self.last.check.extents[-1])
 
+    def _back_up(self, sweeps: int) -> Step:
+        operator = self.last.operator
+        return Step.of_backups(operator, operator.iterate(self.last.check.values, sweeps, self.run.enough))
 
-def _enough(operator: Operator, residual: float, earlier: float, fall: float, run: Run) -> float:
-    """How well to evaluate a policy: the faster the residual falls, the nearer the policy is to the last."""
-    if earlier < math.inf:
-        fall = min(fall, (residual / max(earlier, residual)) ** 2)
-    enough = 0.0 if operator.one_action else fall * residual
-    return enough if enough > 100 * run.enough else run.enough / 2
+    def _next_policy(self) -> Step:
+        """Choose a policy and evaluate it in part: by sweeps while they are quick, or else by solving."""
+        operator, previous, (values, choice, _) = self.last.operator, self.last.values, self.last.check
+        evaluator, residual, loose, policy = self.evaluator, self.residual, self._goal(), None
+        if operator is self.model and not evaluator.too_slow(residual, loose):
+            policy, sweeps = operator.restrict(choice), evaluator.sweeps
+            values, done = evaluator.sweep(policy, values, residual, loose)
+            if done:
+                step = Step.checked(operator, previous, values, "sweeps")
+                work = 1 + (evaluator.sweeps - sweeps + 2) * policy.work / operator.work  # in backups
+                behind = operator.residual(step.check.extents[-1]) > residual * operator.discount**work
+                self.backups_pay = behind and operator.discount < SHORT_SIGHTED
+                return step
 
+        if reordered := self._reordered():
+            previous, values = (reordered.vector(operator.array(vector)) for vector in (previous, values))
+            operator, policy = reordered, None
+            if self.cold and self.solves == 0:
+                # Taking the states ahead to be like the one in hand carries value all the way in one sweep.
+                values = reordered.relax(np.zeros_like(values), 1, 0.0, own=int(NONE)).values
+        if isinstance(operator, ReorderedOperator) and not operator.one_action:
+            # A warm start's own policy is likely to be the best, and sweeps in place would disturb it.
+            fresh = self.solves == 0 and not self.cold
+            values, choice, _ = operator.backup(values) if fresh else operator.relax(values, RELAXATIONS, self.run.enough)
+        tight = min(loose, max(TIGHT * residual if self.cold else 0.0, self.run.enough / 2))
+        values, self.solves = evaluator.solve(policy or operator.restrict(choice), values, loose, tight), self.solves + 1
+        return Step.checked(operator, previous, values, evaluator.method if operator is self.model else f"ordered {evaluator.method}")
 
-def _has_goal(model: StoredOperator, step: Step) -> bool:
-    """Whether episodes end, or the best state keeps to itself, or most states cannot yet tell their actions apart."""
-    (values, choice, _), storage = step.check, model.storage
-    if model.ends:
-        return True
-    best = int(values.argmax())
-    row = storage.row_of(choice[best])
-    if (storage.rows.successors[storage.rows.ptr[row] : storage.rows.ptr[row + 1]] == best).all():
-        return True
-    states = np.arange(0, model.n_states, model.n_states // 61 + 1)
-    ends = np.concatenate([storage.state_ptr[states], storage.state_ptr[states + 1] - 1])
-    first, last = (storage.rewards[ends] + model.discount * storage.expect(values, ends)).reshape(2, -1)
-    return not model.one_action and bool(np.mean(np.abs(first - last) <= 1e-12 * np.abs(first)) > 0.5)
+    def _goal(self) -> float:
+        """How well to evaluate a policy. The faster the residual is falling, the more likely it is the last."""
+        fall = LOOSE if self.cold else TIGHT
+        if self.residual < self.earlier < math.inf:
+            fall = min(fall, (self.residual / self.earlier) ** 2)
+        goal = 0.0 if self.model.one_action else fall * self.residual
+        return goal if goal > 100 * self.run.enough else self.run.enough / 2
 
-
-def _scattered(model: StoredOperator) -> bool:
-    """Whether the states' numbers say nothing of which lead to which, judging by a sample of rows."""
-    storage = model.storage
-    if model.n_states < 10_000:
-        return False
-    states = np.linspace(0, model.n_states - 2, 100).astype(int)
-    successors = storage.rows.successors[storage.rows.ptr[storage.row_of(storage.state_ptr[[states, states + 1]])]]
-    return bool(np.median(np.abs(np.diff(successors.astype(int), axis=0))) > model.n_states / 20)
+    def _reordered(self) -> ReorderedOperator | None:
+        """Put the states in order, when value has far to travel or their numbers are no guide to it."""
+        model, last = self.model, self.last
+        if not (isinstance(model, StoredOperator) and model.can_spell_out):
+            return None
+        if self.solves == 0 and (is_scattered(model) or (not model.one_action and has_goal(model, last.check))):
+            return in_flow_order(model, warm=not self.cold)
+        if self.solves % RESORT == 0 and (self.solves // RESORT).bit_count() == 1 and self.residual > self.earlier / 3:
+            return in_value_order(model, last.operator.array(last.check.values))
+        return None

@@ -148,8 +148,9 @@ def _prove(
 
 def _operator(mdp: MDP, policy: Policy | None, threads: int | None) -> StoredOperator:
     threads = min(_count(threads, "threads") or all_threads(), all_threads())
-    storage = mdp.storage if policy is None else policy.chain(mdp.storage, threads)
-    return StoredOperator(storage, mdp.discount, threads, one_action=policy is not None)
+    if policy is None:
+        return StoredOperator(mdp.storage, mdp.discount, threads, analysis=mdp.analysis)
+    return StoredOperator(policy.chain(mdp.storage, threads), mdp.discount, threads, one_action=True)
 
 
 def _reported(mdp: MDP, values: Array) -> Array:

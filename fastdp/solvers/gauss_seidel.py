@@ -10,7 +10,7 @@ import numpy as np
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import NO_INDICES, Array
 from fastdp.operators.base import Backups, Operator
-from fastdp.operators.ordering import ReorderedOperator, flow_order
+from fastdp.operators.ordering import in_flow_order
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.run import Run, Step
 
@@ -26,7 +26,7 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
             worst = -operator.backup_zeros().extents[0, 2]
             values = np.full(operator.n_states, (min(worst, 0) if operator.ends else worst) / (1 - operator.discount))
         if operator.can_spell_out:
-            operator = ReorderedOperator(operator, flow_order(operator))
+            operator = in_flow_order(operator, warm=run.recentred)
             values = operator.vector(values)
     values = run.start(operator, values)
     while True:

@@ -2,6 +2,7 @@
 
 import math
 
+from fastdp.kernels.accurate import TINY
 from fastdp.operators.base import Operator, Preconditioner, Vector
 from fastdp.solvers.run import BATCH_WORK, Run
 
@@ -39,7 +40,7 @@ class Evaluator:
 
     def refine(self, policy: Operator, values: Vector, residual: float, loose: float, tight: float) -> Vector:
         """Improve values whose residual is about `residual`, by the cheaper means."""
-        if not self._too_slow(residual, loose):
+        if not self.too_slow(residual, loose):
             values, done = self.sweep(policy, values, residual, loose)
             if done:
                 return values
@@ -55,48 +56,42 @@ class Evaluator:
             self._rate = min(rate_of_fall(earlier, residual, burst), policy.discount)
             if not residual > loose or self.run.out_of_time:
                 return values, True
-            if self._too_slow(residual, loose):
+            if self.too_slow(residual, loose):
                 break
         return values, False
 
-    def _too_slow(self, residual: float, loose: float) -> bool:
+    def too_slow(self, residual: float, loose: float) -> bool:
         return residual * self._rate**self._solve_cost > loose
 
     def solve(self, policy: Operator, values: Vector, loose: float, tight: float) -> Vector:
+        """Eliminate where that is exact. Else run BiCGSTAB in cycles, keeping only what lowers the true residual."""
         factors = policy.preconditioner(self._effort, self._budget)
-        work, applied = factors.work if factors else 0, 1
+        self._solve_cost, self.method = 10 + (factors.work if factors else 0) / policy.work, "elimination"
         if factors and factors.exact:
-            self.method, values = "elimination", factors(policy.own_rewards())
-        else:
-            self.method, held, factors = "krylov", [factors], None
-            values, applied = self._iterate(policy, held.pop(), values, loose, tight)
-        self._solve_cost = 5 + (work + applied * (5 * policy.work + CALL_WORK)) / policy.work
-        return values
-
-    def _iterate(
-        self, policy: Operator, factors: Preconditioner | None, values: Vector, loose: float, tight: float
-    ) -> tuple[Vector, int]:
-        """Run BiCGSTAB in cycles, keeping only what lowers the true residual. Also return the products taken."""
-        (residual, size), applied = self._residual(policy, values), 0
-        while size > tight and not self.run.out_of_time:
-            step, converged, count = _bicgstab(policy, factors, residual, size, loose / size, tight / size, self.run)
-            tried, applied = policy.combine(1, values, size, step, step)[0], applied + count
+            return factors(policy.own_rewards())
+        self.method, (residual, size) = "krylov", self._residual(policy, values)
+        while size > max(tight, TINY) and not self.run.out_of_time:
+            scaled = policy.combine(1 / size, residual, 0, residual, residual)[0]
+            step, converged, products = _bicgstab(policy, factors, scaled, loose / size, tight / size, self.run)
+            self._solve_cost += products * (5 + CALL_WORK / policy.work)
+            tried = policy.combine(1, values, size, step, step)[0]
             if converged and loose > FINEST * size:
-                return tried, applied
-            before, (tried_residual, tried_size) = size, self._residual(policy, tried)
-            if tried_size < size:
-                values, residual, size = tried, tried_residual, tried_size
+                return tried
+            before, (residual, size) = size, self._residual(policy, tried)
+            if size < before:
+                values = tried
+            else:
+                residual, size = self._residual(policy, values)
             if converged and not size < before / 2:
                 break  # what is left is rounding
             if not converged and self._escalate(factors is not None):
-                factors = None  # frees them before their successors are made
+                del factors, scaled, step, tried  # room for their successors
                 factors = policy.preconditioner(self._effort, self._budget)
             elif not size < 0.9 * before:
                 # Sweeps always make progress. The caller comes back if these are not enough.
-                for _ in range(4 * CYCLE):
-                    values = values if self.run.out_of_time else policy.backup(values).values
-                break
-        return values, applied
+                self.method = "sweeps"
+                return policy.advance(values, sweeps_to(policy, size, loose, 1.0, 4 * CYCLE)).values
+        return values
 
     def _escalate(self, had_factors: bool) -> bool:
         """Allow better factors, at a cost like that of the iterations already spent."""
@@ -115,10 +110,9 @@ class Evaluator:
 
 
 def _bicgstab(
-    policy: Operator, factors: Preconditioner | None, residual: Vector, size: float, loose: float, tight: float,
-    run: Run,
-) -> tuple[Vector, bool, int]:  # fmt: skip
-    """Solve (I - discount * P) x = residual / size. Also return whether that is done, and the products it took."""
+    policy: Operator, factors: Preconditioner | None, b: Vector, loose: float, tight: float, run: Run
+) -> tuple[Vector, bool, int]:
+    """Solve (I - discount * P) x = b, where max |b| is 1. Also return whether that is done, and the products it took."""
     combine, dot, count = policy.combine, policy.dot, 0
 
     def enough() -> float:
@@ -130,23 +124,24 @@ def _bicgstab(
         effect = policy.expect(move)
         return move, combine(1, move, -policy.discount, effect, effect)[0]
 
-    shadow = combine(1 / size, residual, 0, residual)[0]
-    r, p, x = (combine(a, shadow, 0, shadow)[0] for a in (1, 1, 0))
-    rho = dot(shadow, r)
+    r, p, x = (combine(a, b, 0, b)[0] for a in (1, 1, 0))
+    rho = dot(b, r)
     try:
         for _ in range(CYCLE):
             move, v = advance(p)
-            alpha = rho / dot(shadow, v)
+            alpha = rho / dot(b, v)
             combine(1, x, alpha, move, x)
             if combine(1, r, -alpha, v, r)[1] <= enough():
                 return x, True, count
+            del move
             move, t = advance(r)
             omega = dot(t, r) / dot(t, t)
             combine(1, x, omega, move, x)
             left = combine(1, r, -omega, t, r)[1]
             if left <= enough() or not math.isfinite(left) or run.out_of_time:
                 return x, left <= enough(), count
-            previous, rho = rho, dot(shadow, r)
+            previous, rho = rho, dot(b, r)
+            del move, t
             combine(1, p, -omega, v, p)
             combine(1, r, rho / previous * alpha / omega, p, p)
     except ZeroDivisionError:

@@ -9,7 +9,7 @@ from fastdp.operators.base import Backups, Operator, Vector
 from fastdp.solvers.linear import Evaluator, rate_of_fall, sweeps_to
 from fastdp.solvers.run import Run, Step
 
-FEWEST_SWEEPS, MOST_SWEEPS = 16, 4096
+FEWEST_SWEEPS, MOST_SWEEPS = 8, 4096
 FALL = 0.03  # the modified method sweeps until the residual has fallen to this share
 
 

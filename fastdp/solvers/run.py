@@ -103,6 +103,10 @@ class Run:
         return self.seconds is not None and time.perf_counter() - self._started >= self.seconds
 
     @property
+    def recentred(self) -> bool:
+        return self._offset is not None
+
+    @property
     def capped(self) -> bool:
         return self.iterations >= self.max_iterations or self.out_of_time
 
