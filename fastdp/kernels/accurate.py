@@ -117,3 +117,24 @@ def advantages(
             else:
                 out[pair] -= error
     slack[chunk] = most + TINY
+
+
+@strict
+def bound_sweeps(
+    extents: Array, discount: float, ends: bool, row_error: float, slack: float, tie_share: float, offset_size: float,
+    out: Array,
+) -> None:  # fmt: skip
+    """Turn each sweep's extent into (shift, error, floor, loss, size), as `solvers.bounds` explains."""
+    ahead = discount / (1 - discount)
+    for sweep in range(len(extents)):
+        fall, rise, lowest, highest = extents[sweep, 0], extents[sweep, 1], extents[sweep, 2], extents[sweep, 3]
+        # Changes on both sides of 0 are not extrapolated. That costs at most a factor of 2, and leaves
+        # values that are already exact alone.
+        centre = rise / 2 - fall / 2 if not ends and min(fall, rise) < 0 else 0.0
+        shift, scale = centre * ahead, max(lowest, highest) + max(fall, rise)
+        size = max(lowest - shift, highest + shift)
+        rounding = row_error * scale + slack + (TINY if scale > 0 else 0.0)
+        floor = rounding / (1 - discount) + 6 * UNIT * abs(shift) + 2 * UNIT * size + UNIT * offset_size
+        error = (max(rise - centre, fall + centre) * ahead + floor) * (1 + 16 * UNIT)
+        loss = 2 * error + 1.01 * (tie_share * scale + slack) / (1 - discount)
+        out[sweep, 0], out[sweep, 1], out[sweep, 2], out[sweep, 3], out[sweep, 4] = shift, error, floor, loss, size

@@ -190,3 +190,27 @@ def find_pairs(state_ptr: Array, actions: Array, wanted: Array, pairs: Array) ->
                 return state
             pairs[state] = low
     return -1
+
+
+@serial
+def pick_rows(
+    choice: Array, pair_row: Array, rewards: Array, ptr: Array, places: Array, taken: Array, out_rewards: Array,
+    used: Array, out_places: Array,
+) -> tuple[int, int, int]:  # fmt: skip
+    """List the row and reward of each chosen pair, the distinct rows as first `used`, and each one's place there.
+
+    `places` starts as `NONE`, and has a last place for terminal states. Return the number of distinct rows,
+    their entries, and the entries of all.
+    """
+    n_used, distinct, total = 0, 0, 0
+    for state in range(len(choice)):
+        row, length, taken[state], out_rewards[state] = len(places) - 1, 0, NONE, 0.0
+        if choice[state] != NONE:
+            row = np.int64(pair_row[choice[state]])
+            length, taken[state], out_rewards[state] = np.int64(ptr[row + 1]) - np.int64(ptr[row]), row, rewards[choice[state]]
+        if places[row] == NONE:
+            places[row], used[n_used] = n_used, taken[state]
+            n_used, distinct = n_used + 1, distinct + length
+        out_places[state] = places[row]
+        total += length
+    return n_used, distinct, total

@@ -94,7 +94,9 @@ def all_threads() -> int:
 def split(items: int, threads: int | None = None, work_before: Callable[[int], int] = int) -> Array:
     """Cut `range(items)` into chunks of equal work: one for each thread, or fewer if the job is small."""
     total = work_before(items)
-    chunks = max(1, min(threads or all_threads(), total // CHUNK_WORK, items))
+    chunks = min(threads or all_threads(), total // CHUNK_WORK, items)
+    if chunks <= 1:
+        return np.array((0, items), np.uint64)
     inner = [bisect_left(range(items), total * chunk // chunks, key=work_before) for chunk in range(1, chunks)]
     return np.array([0, *inner, items], dtype=np.uint64)
 
@@ -103,7 +105,7 @@ def frozen(array: Array, dtype: Any = None) -> Array:
     """Return a contiguous read-only view. Kernels take model data in this one form, so each compiles once."""
     view = np.ascontiguousarray(array, dtype)
     view = view.view() if view.flags.aligned else view.copy()
-    view.flags.writeable = False
+    view.setflags(False)
     return view
 
 

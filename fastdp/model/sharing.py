@@ -7,7 +7,6 @@ import numpy as np
 from fastdp.kernels import sharing
 from fastdp.kernels.jit import NO_INDICES, NONE, Array, frozen, split
 from fastdp.model.inputs import Outcomes
-from fastdp.model.storage import distinct
 
 WORTHWHILE = 0.4  # share rows if the distinct ones hold at most this part of the entries
 SHORTEST = 3  # rows that are shorter on average are as quick to read as to look up
@@ -16,8 +15,12 @@ SHORTEST = 3  # rows that are shorter on average are as quick to read as to look
 def share_rows(outcomes: Outcomes, wanted: Array | None) -> tuple[Array | None, Array]:
     """Given each pair's row (None: its own), return the rows to store (None: all) and each pair's place there."""
     pair_row = NO_INDICES
-    if wanted is not None and _repeats(wanted, len(outcomes)):
-        wanted, pair_row = distinct(wanted, len(outcomes))
+    if wanted is not None:
+        used = np.zeros(len(outcomes), bool)
+        used[wanted] = True
+        if np.count_nonzero(used) < len(wanted):
+            pair_row = (used.cumsum(dtype=np.uint32) - np.uint32(1))[wanted]
+            wanted = np.flatnonzero(used).astype(np.uint32)
     count = len(outcomes) if wanted is None else len(wanted)
     if count < 16 or len(outcomes.successors) < SHORTEST * len(outcomes):
         return wanted, pair_row
@@ -25,12 +28,6 @@ def share_rows(outcomes: Outcomes, wanted: Array | None) -> tuple[Array | None, 
         return wanted, pair_row
     leaders, groups = _group(outcomes, NO_INDICES if wanted is None else wanted, count, part)
     return leaders, groups[pair_row] if len(pair_row) else groups
-
-
-def _repeats(rows: Array, limit: int) -> bool:
-    used = np.zeros(limit, bool)
-    used[rows] = True
-    return bool(np.count_nonzero(used) < len(rows))
 
 
 def _distinct_part(outcomes: Outcomes, wanted: Array | None, count: int) -> float:

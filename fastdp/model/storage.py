@@ -14,13 +14,6 @@ from fastdp.kernels import bellman, build
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array, frozen, split
 
 
-def distinct(indices: Array, limit: int) -> tuple[Array, Array]:
-    """Return the distinct indices in order, and each index's place among them, in linear time."""
-    used = np.zeros(limit, bool)
-    used[indices] = True
-    return np.flatnonzero(used).astype(np.uint32), (used.cumsum(dtype=np.uint32) - np.uint32(1))[indices]
-
-
 def entries_before(cuts: Array, wanted: Array, ptr: Array) -> Array:
     """Count the entries that the `wanted` rows have before each cut."""
     counts = np.zeros(len(cuts), np.int64)
@@ -171,12 +164,10 @@ class Storage(FrozenArrays):
         if not self.shared:
             rows, rewards = self.rows.gather(choice, threads, self.rewards)
             return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
-        acts = choice != NONE
-        pairs = np.where(acts, choice, 0)
-        taken, rewards = np.where(acts, self.pair_row[pairs], len(self.rows)), np.where(acts, self.rewards[pairs], 0.0)
-        used, pair_row = distinct(taken, len(self.rows) + 1)
-        lengths = np.append(np.diff(self.rows.ptr), 0)
-        if lengths[taken].sum() <= 2 * lengths[used].sum():  # few states share a row under this policy
-            used, pair_row = taken, NO_INDICES
-        rows, _ = self.rows.gather(np.where(used < len(self.rows), used, NONE), threads)
+        taken, used, pair_row = np.empty((3, self.n_states), np.uint32)
+        rewards, places = np.empty(self.n_states), np.full(len(self.rows) + 1, NONE)
+        n_used, distinct, total = build.pick_rows(choice, self.pair_row, self.rewards, self.rows.ptr, places, taken, rewards, used, pair_row)
+        # Where few states share a row under this policy, each may as well have its own.
+        wanted, pair_row = (taken, NO_INDICES) if total <= 2 * distinct else (used[:n_used], pair_row)
+        rows, _ = self.rows.gather(wanted, threads)
         return Storage(state_ptr, rewards, pair_row, rows, self.ends, self.slack, NO_NUMBERS)

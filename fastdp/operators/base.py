@@ -47,6 +47,11 @@ class Operator(ABC):
     one_action = False
 
     @property
+    def row_error(self) -> float:
+        """The share of the largest value by which a computed residual can be wrong."""
+        return 1.01 * (3 * self.width + 16) * UNIT
+
+    @property
     def tie_share(self) -> float:
         """Actions whose values differ by less than this share, plus the slack, are equal to rounding."""
         return (2 * self.width + 8) * UNIT

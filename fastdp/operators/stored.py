@@ -127,9 +127,8 @@ class StoredOperator(Operator):
         storage, rows = self.storage, self.storage.rows
         centred, advantages, slack = np.empty((len(rows), 3)), np.empty(self.n_pairs), np.zeros(len(self._cuts) - 1)
         accurate.centred_rows(rows.cuts(self.threads), *rows.arrays, rows.endings, values, centred)
-        row_error = 1.01 * (3 * self.width + 16) * accurate.UNIT
         accurate.advantages(
-            self._cuts, *storage.arrays[:3], storage.errors, centred, row_error, self.discount, values, reach, advantages, slack
+            self._cuts, *storage.arrays[:3], storage.errors, centred, self.row_error, self.discount, values, reach, advantages, slack
         )
         storage = replace(storage, rewards=advantages, slack=float(slack.max()), errors=NO_NUMBERS)
         return StoredOperator(storage, self.discount, self.threads, self.one_action, dict(self.analysis))

@@ -96,6 +96,7 @@ class Run:
         self._kept: list[Array] | None = [] if keep_values else None
         self._offset: Array | None = None
         self._offset_size = 0.0
+        self._errors = np.empty(0)  # of the sweeps last looked at
 
     @property
     def out_of_time(self) -> bool:
@@ -127,12 +128,11 @@ class Run:
         return values
 
     def look(self, operator: Operator, extents: Array) -> Bounds:
-        """Bound some sweeps, and set `enough` by the last."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            bounds = bound(operator, extents, self._offset_size)
-        if not math.isfinite(bounds.error[-1]):
+        """Bound the last of some sweeps, and set `enough` by it."""
+        bounds, self._errors = bound(operator, extents, self._offset_size)
+        if not math.isfinite(bounds.error):
             raise ModelError("the values overflow float64; scale the rewards, and any initial values, down")
-        aim, floor = self.goal.aim(max(float(bounds.size[-1]), self._offset_size)), float(bounds.floor[-1])
+        aim, floor = self.goal.aim(max(bounds.size, self._offset_size)), bounds.floor
         room = 0.98 * aim - floor if aim > 2 * floor else 2 * floor
         self.enough = room * (1 - operator.discount) / max(operator.discount, 1e-9)
         return bounds
@@ -161,7 +161,7 @@ class Run:
         for step in method(operator, start, self):
             bounds = self.look(step.operator, step.check.extents)
             self._record(step, bounds)
-            error, floor = float(bounds.error[-1]), float(bounds.floor[-1])
+            error, floor = bounds.error, bounds.floor
             idle = 0 if error < best or error * (1 - operator.discount) > 8 * floor else idle + 1
             best, forced = min(best, error), idle >= PATIENCE or self.capped
             if forced or self._settled(bounds):
@@ -169,14 +169,14 @@ class Run:
                     check = step.operator.backup(step.values)
                     bounds = self.look(step.operator, check.extents)
                 if forced or self._settled(bounds):
-                    self._records[-1][1][-1] = bounds.error[-1]
+                    self._records[-1][1][-1] = bounds.error
                     self.raw = self._whole(step.operator.array(step.values))
                     return self._answer(step.operator, check, bounds)
         raise AssertionError("a method never ends by itself")
 
     def _settled(self, bounds: Bounds) -> bool:
         """Whether the aim is met, or is too near the rounding floor for this round to meet."""
-        error, floor, size = float(bounds.error[-1]), float(bounds.floor[-1]), float(bounds.size[-1])
+        error, floor, size = bounds.error, bounds.floor, bounds.size
         size = size if self._offset is None else self._offset_size - size
         aim = self.goal.aim(max(size - error, 0))
         return error <= aim or (aim <= 2 * floor and error <= 4 * floor)
@@ -185,18 +185,18 @@ class Run:
         return values if self._offset is None else self._offset + values
 
     def _answer(self, operator: Operator, check: Backups, bounds: Bounds) -> Answer:
-        values, size = operator.array(check.values), float(bounds.size[-1])
-        values = self._whole(values + bounds.shift[-1] if bounds.shift[-1] else values)
+        values, size = operator.array(check.values), bounds.size
+        values = self._whole(values + bounds.shift if bounds.shift else values)
         size = size if self._offset is None else float(np.abs(values).max())
-        return Answer(values, operator.pairs(check.choice), float(bounds.error[-1]), float(bounds.loss[-1]), size)
+        return Answer(values, operator.pairs(check.choice), bounds.error, bounds.loss, size)
 
     def _record(self, step: Step, bounds: Bounds) -> None:
         self.iterations += len(step.changes)
-        self._records.append((step.changes, bounds.error, time.perf_counter() - self._started, step.name))
+        self._records.append((step.changes, self._errors, time.perf_counter() - self._started, step.name))
         if self._kept is not None:
             self._kept.append(np.array(self._whole(step.operator.array(step.values))))
-        target = max(self.goal.aim(float(bounds.size[-1])), float(bounds.floor[-1]))
-        self._bar.show(self.iterations, float(bounds.error[-1]), target)
+        target = max(self.goal.aim(bounds.size), bounds.floor)
+        self._bar.show(self.iterations, bounds.error, target)
 
     def history(self, sign: float) -> History:
         changes, errors, times, names = zip(*self._records, strict=True)
