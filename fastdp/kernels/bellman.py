@@ -130,32 +130,41 @@ def measure(chunk: int, start: int, stop: int, old: Array, new: Array, extents: 
     _report(extent, extents, chunk)
 
 
-@inline
+@parallel
+@serial
+def staying(
+    chunk: int, start: int, stop: int, state_ptr: Array, pair_row: Array, row_ptr: Array, successors: Array,
+    probabilities: Array, discount: float, reach: int, stretch: Array,
+) -> None:  # fmt: skip
+    """Find by how much each pair's step stretches, if the `reach` states from its own on are taken to move with it."""
+    for state in range(start, stop):
+        for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):
+            row, stay = uint64(pair_row[pair]) if len(pair_row) else pair, 0.0
+            for entry in range(uint64(row_ptr[row]), uint64(row_ptr[row + ONE])):
+                stay += probabilities[entry] * np.float64(uint64(successors[entry]) - state < uint64(reach))
+            stretch[pair] = 1 / _max(1 - discount * stay, 1 - discount)
+
+
+@serial
 def _sweep(
-    start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array | None, row_ptr: Array, successors: Array,
-    probabilities: Array, discount: float, order: Array, own: int | None, block: Block | None, values: Array, choice: Array,
+    start: int, stop: int, state_ptr: Array, rewards: Array, row_ptr: Array, successors: Array,
+    probabilities: Array, discount: float, order: Array, values: Array, choice: Array, pair_row: Array | None, stretch: Array | None, block: Block | None,
 ) -> Extent:  # fmt: skip
-    """Each None takes a test out of the inner loop, and together they make it three times as fast."""
+    """Each None takes a test out of the inner loop."""
     extent = NO_EXTENT
     for place in range(start, stop):
         state = uint64(order[place]) if len(order) else place
         first, last = uint64(state_ptr[state]), uint64(state_ptr[state + ONE])
-        best, chosen = -np.inf, first
+        best, chosen, old = -np.inf, first, values[state]
         for pair in range(first, last):
-            row = pair
-            if pair_row is not None:
-                row = uint64(pair_row[pair]) if len(pair_row) else pair
+            row = pair if pair_row is None else uint64(pair_row[pair])
             q = rewards[pair] + discount * _expectation(row_ptr, successors, probabilities, values, row, block)
-            if own is not None:
-                stay = 0.0
-                for entry in range(uint64(row_ptr[row]), uint64(row_ptr[row + ONE]) if own else uint64(0)):
-                    stay += probabilities[entry] * np.float64(uint64(successors[entry]) - state < uint64(own))
-                if stay:
-                    q = values[state] + (q - values[state]) / _max(1 - discount * stay, 1 - discount)
+            if stretch is not None:
+                q = old + (q - old) * stretch[pair] if len(stretch) else q
             best, chosen = _max(best, q), select(q > best, pair, chosen)
         if first == last:
             best, chosen = 0.0, uint64(NONE)
-        extent = _widen(extent, values[state], best)
+        extent = _widen(extent, old, best)
         values[state], choice[state] = best, chosen
     return extent
 
@@ -163,22 +172,24 @@ def _sweep(
 @serial
 def _relax(
     chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array,
-    successors: Array, probabilities: Array, discount: float, order: Array, own: int, values: Array, choice: Array,
-    extents: Array,
+    successors: Array, probabilities: Array, discount: float, order: Array, stretch: Array, values: Array,
+    choice: Array, extents: Array,
 ) -> None:  # fmt: skip
-    """Update states in place, through `order` if it is given.
+    """Update states in place: through `order`, and with each pair's step times its `stretch`, if those are given.
 
     If `values` is twice as long as the states, other chunks' values are read from its second half, which
-    nobody writes, so that the result does not depend on timing. The `own` states from the one being
-    updated on are taken to move with it: 1 solves self-loops out.
+    nobody writes, so that the result does not depend on timing.
     """
+    common = start, stop, state_ptr, rewards, row_ptr, successors, probabilities, discount, order, values, choice
     block = start, stop - start, uint64(len(values) - len(choice))
-    if own or len(pair_row):
-        extent = _sweep(start, stop, state_ptr, rewards, pair_row, row_ptr, successors, probabilities, discount, order, own, block, values, choice)
-    elif block[2]:
-        extent = _sweep(start, stop, state_ptr, rewards, None, row_ptr, successors, probabilities, discount, order, None, block, values, choice)
+    if len(pair_row):
+        extent = _sweep(*common, pair_row, stretch, block)
+    elif not block[2]:
+        extent = _sweep(*common, None, stretch, None)
+    elif len(stretch):
+        extent = _sweep(*common, None, stretch, block)
     else:
-        extent = _sweep(start, stop, state_ptr, rewards, None, row_ptr, successors, probabilities, discount, order, None, None, values, choice)
+        extent = _sweep(*common, None, None, block)
     _report(extent, extents, chunk)
 
 
@@ -214,13 +225,13 @@ def iterate(
 @serial
 def relax_often(
     state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array, successors: Array, probabilities: Array,
-    discount: float, order: Array, own: int, values: Array, choice: Array, extents: Array, enough: float,
+    discount: float, order: Array, stretch: Array, values: Array, choice: Array, extents: Array, enough: float,
 ) -> int:  # fmt: skip
     """Sweep a small model in place once for each row of `extents`, or until no change exceeds `enough`."""
     for sweep in range(len(extents)):
         _relax(
             sweep, uint64(0), uint64(len(values)), state_ptr, rewards, pair_row, row_ptr, successors, probabilities,
-            discount, order, own, values, choice, extents,
+            discount, order, stretch, values, choice, extents,
         )  # fmt: skip
         if max(extents[sweep, 0], extents[sweep, 1]) <= enough:
             return sweep + 1

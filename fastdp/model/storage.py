@@ -108,13 +108,6 @@ class Storage(FrozenArrays):
     def pair_states(self) -> Array:
         return np.repeat(np.arange(self.n_states), np.diff(self.state_ptr))
 
-    def has_self_loops(self) -> bool:
-        """Whether staying put matters, judging by a sample of pairs."""
-        pairs = np.arange(0, len(self.rewards), len(self.rewards) // 101 + 1, dtype=np.uint32)
-        rows, _ = self.rows.gather(self.row_of(pairs), 1)
-        states = np.searchsorted(self.state_ptr, pairs, side="right") - 1
-        return bool(rows.probabilities[rows.successors == np.repeat(states, np.diff(rows.ptr))].sum() > 0.02 * len(pairs))
-
     def cuts(self, threads: int | None) -> Array:
         def work_before(state: int) -> int:
             pairs = int(self.state_ptr[state])
@@ -129,9 +122,9 @@ class Storage(FrozenArrays):
         bellman.expect(rows.cuts(None), *rows.arrays, np.require(values, np.float64, "CAW"), expected)
         return expected[self.pair_row] if pairs is None and self.shared else expected
 
-    def stretches(self, order: Array, longest: int, threads: int | None) -> list[Array]:
-        """Cut a sweep that spells rows out into stretches of about `longest` entries, and each into chunks."""
-        if not (self.shared or len(order)) and self.spelt_out_entries <= longest:
+    def legs(self, order: Array, longest: int, threads: int | None) -> list[Array]:
+        """Cut a sweep that spells rows out into legs of about `longest` entries, and each into chunks."""
+        if (threads == 1 or not self.shared) and self.spelt_out_entries <= longest:
             return [self.cuts(threads)]
         work = self._spelt_out_work[order] if len(order) else self._spelt_out_work
         before = np.append(0, work.cumsum())

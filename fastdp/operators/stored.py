@@ -94,15 +94,22 @@ class StoredOperator(Operator):
         bellman.measure(self._state_cuts, spare[sweeps % 2] if sweeps > 1 else values, new, parts)
         return Backups(new, storage.state_ptr[:-1], parts.max(axis=0, keepdims=True))
 
-    def relax(self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, own: int = 0) -> Backups:
+    def stretch(self, reach: int = 1) -> Array:
+        """Return what `relax` needs to take the `reach` states from each on to move with it. 1 solves self-loops out."""
+        storage, stretch = self.storage, np.empty(self.n_pairs)
+        for cuts in storage.legs(NO_INDICES, LONGEST_CALL, self.threads):
+            bellman.staying(cuts, storage.state_ptr, storage.pair_row, *storage.rows.arrays, self.discount, reach, stretch)
+        return frozen(stretch)
+
+    def relax(self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, stretch: Array = NO_NUMBERS) -> Backups:
         """Sweep in place `sweeps` times, or until no change exceeds `enough`. Each thread takes a block of states.
 
-        A given `order` is followed exactly, on one thread. `own` is as in the kernel: 1 solves self-loops out.
+        A given `order` is followed exactly, on one thread.
         """
         n_states, work = self.n_states, self.storage.spelt_out_entries + 2 * self.n_pairs
-        model, choice = (*self.storage.arrays, self.discount, frozen(order), own), np.empty(n_states, np.uint32)
-        stretches = self.storage.stretches(order, LONGEST_CALL, 1 if len(order) or own > 1 else self.threads)
-        blocks = max(len(cuts) for cuts in stretches) - 1
+        model, choice = (*self.storage.arrays, self.discount, frozen(order), stretch), np.empty(n_states, np.uint32)
+        legs = self.storage.legs(order, LONGEST_CALL, 1 if len(order) else self.threads)
+        blocks = max(len(cuts) for cuts in legs) - 1
         live = np.concatenate([values] * min(blocks, 2))
         extents = np.empty((sweeps, 4))
         if blocks == 1 and work * sweeps <= LONGEST_CALL:
@@ -110,8 +117,8 @@ class StoredOperator(Operator):
         for sweep in range(sweeps):
             if sweep and blocks > 1:
                 live[n_states:] = live[:n_states]
-            parts = np.full((len(stretches), blocks, 4), -np.inf)
-            for cuts, part in zip(stretches, parts, strict=True):
+            parts = np.full((len(legs), blocks, 4), -np.inf)
+            for cuts, part in zip(legs, parts, strict=True):
                 bellman.relax(cuts, *model, live, choice, part)
             extents[sweep] = parts.max(axis=(0, 1))
             if not extents[sweep, :2].max() > enough:

@@ -9,17 +9,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastdp.kernels.jit import NONE
-from fastdp.operators.base import Operator, Vector
+from fastdp.kernels.jit import NONE, Array
+from fastdp.operators.base import Backups, Operator, Vector
 from fastdp.operators.ordering import ReorderedOperator, has_goal, in_flow_order, in_value_order, is_scattered
 from fastdp.operators.stored import StoredOperator
-from fastdp.solvers.linear import CALL_WORK, Evaluator
+from fastdp.solvers.linear import CALL_WORK, Evaluator, rate_of_fall
 from fastdp.solvers.run import Run, Step
 
 LOOSE, TIGHT = 0.1, 0.01  # a policy is evaluated until its residual falls to the first share; or the second, if cheap
 SHORT_SIGHTED = 0.8  # below this discount, plain backups may beat evaluating policies
-RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are in order
 WARM = 0.1  # a start is warm if its residual is below this share of a step's reward
+SHALLOW_WORK = 1_000_000  # in a model this small, sweeps in place may do the whole job
+BRISK = 0.9  # and go on while each leaves at most this share of the change
+RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are in order
+LATE = 5  # policies solved for, after which each gets one more of those sweeps, and one backwards
 RESORT = 12  # policies solved for before the states are sorted by value; and again each time that doubles
 
 
@@ -47,8 +50,10 @@ class _Strategy:
             residual = self.residual
             if self.backups_pay or residual * self.model.discount**2 <= self.run.enough:
                 self.last = self._back_up(self.run.batch(self.model.work))
+            elif isinstance(self.last.operator, ReorderedOperator):
+                self.last = self._solve_in_order(self._reordered() or self.last.operator, self.last.check.values)
             else:
-                self.last = self._next_policy()
+                self.last = self._sweep_or_solve()
             self.earlier = residual
             yield self.last
 
@@ -56,53 +61,85 @@ class _Strategy:
     def residual(self) -> float:
         return self.last.operator.residual(self.last.check.extents[-1])
 
+    def _goals(self) -> tuple[float, float]:
+        """The loose and tight residuals for a policy. The faster they have been falling, the likelier it is the last."""
+        residual, final, fall = self.residual, self.run.enough / 2, LOOSE if self.cold else TIGHT
+        if residual < self.earlier < math.inf:
+            fall = min(fall, (residual / self.earlier) ** 2)
+        loose = final if self.model.one_action or fall * residual <= 200 * final else fall * residual
+        return loose, min(loose, max(TIGHT * residual, final)) if self.cold else final
+
     def _back_up(self, sweeps: int) -> Step:
         operator = self.last.operator
         return Step.of_backups(operator, operator.iterate(self.last.check.values, sweeps, self.run.enough))
 
-    def _next_policy(self) -> Step:
-        """Choose a policy and evaluate it in part: by sweeps while they are quick, or else by solving."""
-        operator, previous, (values, choice, _) = self.last.operator, self.last.values, self.last.check
-        evaluator, residual, loose, policy = self.evaluator, self.residual, self._goal(), None
-        if operator is self.model and not evaluator.too_slow(residual, loose):
-            policy, sweeps = operator.restrict(choice), evaluator.sweeps
-            values, done = evaluator.sweep(policy, values, residual, loose)
+    def _sweep_or_solve(self) -> Step:
+        """Evaluate the greedy policy in part: by sweeps while they are quick, or else by solving."""
+        model, evaluator, (values, choice, _), policy = self.model, self.evaluator, self.last.check, None
+        loose, tight = self._goals()
+        if not evaluator.too_slow(self.residual, loose):
+            policy, sweeps = model.restrict(choice), evaluator.sweeps
+            values, done = evaluator.sweep(policy, values, self.residual, loose)
             if done:
-                step = Step.checked(operator, previous, values, "sweeps")
-                work = 1 + (evaluator.sweeps - sweeps + 2) * policy.work / operator.work  # in backups
-                behind = operator.residual(step.check.extents[-1]) > residual * operator.discount**work
-                self.backups_pay = behind and operator.discount < SHORT_SIGHTED
+                step = Step.checked(model, self.last.values, values, "sweeps")
+                work = 1 + (evaluator.sweeps - sweeps + 2) * policy.work / model.work  # in backups
+                behind = model.residual(step.check.extents[-1]) > self.residual * model.discount**work
+                self.backups_pay = behind and model.discount < SHORT_SIGHTED
                 return step
-
         if reordered := self._reordered():
-            previous, values = (reordered.vector(operator.array(vector)) for vector in (previous, values))
-            operator, policy = reordered, None
-            if self.cold and self.solves == 0:
-                # Taking the states ahead to be like the one in hand carries value all the way in one sweep.
-                values = reordered.relax(np.zeros_like(values), 1, 0.0, own=int(NONE)).values
-        if isinstance(operator, ReorderedOperator) and not operator.one_action:
-            # A warm start's own policy is likely to be the best, and sweeps in place would disturb it.
-            fresh = self.solves == 0 and not self.cold
-            values, choice, _ = operator.backup(values) if fresh else operator.relax(values, RELAXATIONS, self.run.enough)
-        tight = min(loose, max(TIGHT * residual if self.cold else 0.0, self.run.enough / 2))
-        values, self.solves = evaluator.solve(policy or operator.restrict(choice), values, loose, tight), self.solves + 1
-        return Step.checked(operator, previous, values, evaluator.method if operator is self.model else f"ordered {evaluator.method}")
-
-    def _goal(self) -> float:
-        """How well to evaluate a policy. The faster the residual is falling, the more likely it is the last."""
-        fall = LOOSE if self.cold else TIGHT
-        if self.residual < self.earlier < math.inf:
-            fall = min(fall, (self.residual / self.earlier) ** 2)
-        goal = 0.0 if self.model.one_action else fall * self.residual
-        return goal if goal > 100 * self.run.enough else self.run.enough / 2
+            del policy
+            return self._solve_in_order(reordered, values)
+        values, self.solves = evaluator.solve(policy or model.restrict(choice), values, loose, tight), self.solves + 1
+        return Step.checked(model, self.last.values, values, evaluator.method)
 
     def _reordered(self) -> ReorderedOperator | None:
         """Put the states in order, when value has far to travel or their numbers are no guide to it."""
         model, last = self.model, self.last
         if not (isinstance(model, StoredOperator) and model.can_spell_out):
             return None
-        if self.solves == 0 and (is_scattered(model) or (not model.one_action and has_goal(model, last.check))):
-            return in_flow_order(model, warm=not self.cold)
+        if self.solves == 0 and last.operator is model:
+            wanted = is_scattered(model) or (not model.one_action and has_goal(model, last.check))
+            return in_flow_order(model, warm=not self.cold) if wanted else None
         if self.solves % RESORT == 0 and (self.solves // RESORT).bit_count() == 1 and self.residual > self.earlier / 3:
             return in_value_order(model, last.operator.array(last.check.values))
         return None
+
+    def _solve_in_order(self, operator: ReorderedOperator, values: Array) -> Step:
+        """Choose a policy by sweeps in place, which carry news along the order, and solve for it."""
+        (loose, tight), previous, first = self._goals(), self.last.values, self.last.operator is self.model
+        if operator is not self.last.operator:
+            previous, values = (operator.vector(self.last.operator.array(vector)) for vector in (previous, values))
+            self.last = self.last._replace(operator=operator)  # lets an earlier copy go
+        if first and self.cold and self.solves == 0:
+            values, done = self._flow(operator)
+            if done:
+                return Step.checked(operator, previous, values, "ordered sweeps")
+        values, choice, _ = self._choose(operator, values)
+        values, self.solves = self.evaluator.solve(operator.restrict(choice), values, loose, tight), self.solves + 1
+        return Step.checked(operator, previous, values, f"ordered {self.evaluator.method}")
+
+    def _flow(self, operator: ReorderedOperator) -> tuple[Array, bool]:
+        """Start afresh with Gauss-Seidel. Also say whether that did the whole job."""
+        # Taking the states ahead to be like the one in hand carries value all the way in one sweep.
+        order = np.arange(operator.n_states, dtype=np.uint32)
+        values = operator.relax(np.zeros(operator.n_states), 1, 0.0, order, operator.stretch(int(NONE))).values
+        if operator.work > SHALLOW_WORK:
+            return values, False
+        stretch, changes = operator.stretch(), []
+        while not self.run.out_of_time:
+            values, _, extents = operator.relax(values, 4, self.run.enough, stretch=stretch)
+            changes += extents[:, :2].max(axis=1).tolist()
+            if changes[-1] <= self.run.enough:
+                return values, True
+            if rate_of_fall(changes[-12:][0], changes[-1], len(changes[-12:]) - 1) > BRISK:
+                break
+        return values, False
+
+    def _choose(self, operator: ReorderedOperator, values: Array) -> Backups:
+        if operator.one_action or (self.solves == 0 and not self.cold):
+            return operator.backup(values)  # a warm start's own policy is likely the best, and sweeps would disturb it
+        # The longer the policy keeps changing, the more likely a front is creeping, perhaps against the order.
+        extra = min(max(self.solves - LATE, 0), 3 * RELAXATIONS)
+        if extra:
+            values = operator.relax(values, 1, 0.0, np.arange(operator.n_states, dtype=np.uint32)[::-1]).values
+        return operator.relax(values, RELAXATIONS + extra, self.run.enough)

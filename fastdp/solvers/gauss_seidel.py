@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastdp.errors import ModelError
-from fastdp.kernels.jit import NO_INDICES, Array
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array
 from fastdp.operators.base import Backups, Operator
 from fastdp.operators.ordering import in_flow_order
 from fastdp.operators.stored import StoredOperator
@@ -19,7 +19,6 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
     """With an `order`, sweep exactly as a textbook does. Without, choose the order and the start."""
     if not isinstance(operator, StoredOperator):
         raise ModelError("Gauss-Seidel needs the model's rows in main memory; choose another method")
-    own = int(not len(order) and operator.storage.has_self_loops())
     if not len(order):
         if values is None:
             # From below, a state's best action leads to what has been swept. From above it leads away.
@@ -28,10 +27,11 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
         if operator.can_spell_out:
             operator = in_flow_order(operator, warm=run.recentred)
             values = operator.vector(values)
+    stretch = NO_NUMBERS if len(order) else operator.stretch()
     values = run.start(operator, values)
     while True:
         batch = run.batch(operator.storage.spelt_out_entries + operator.work)
-        values, _, extents = operator.relax(values, batch, run.enough, order, own)
+        values, _, extents = operator.relax(values, batch, run.enough, order, stretch)
         changes = extents[:, :2].max(axis=1)
         extents[:, 0] = extents[:, 1] = changes
         yield Step(operator, values, changes, Backups(values, None, extents), "sweep in place")
