@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastdp import problems as problems
     from fastdp import textbook as textbook
+    from fastdp.errors import DeviceError as DeviceError
     from fastdp.errors import ModelError as ModelError
     from fastdp.errors import NotConvergedError as NotConvergedError
     from fastdp.model.mdp import MDP as MDP
@@ -25,7 +26,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, because importing numba takes about a second.
 _HOMES = {
-    "errors": ["ModelError", "NotConvergedError"],
+    "errors": ["DeviceError", "ModelError", "NotConvergedError"],
     "model.mdp": ["MDP"],
     "solvers.facade": ["backup", "evaluate", "solve"],
     "solvers.solution": ["Solution"],
@@ -41,7 +42,7 @@ _HOMES = {
 }
 _MODULES = ["problems", "textbook"]
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-__all__ = [*_HOME_OF, *_MODULES]  # noqa: PLE0604
+__all__ = [*_HOME_OF, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,10 @@ class ModelError(ValueError):
     """The input is not a valid model or policy. The message says where, and how to mend it."""
 
 
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used. fastdp never falls back to the CPU by itself."""
+
+
 class NotConvergedError(RuntimeError):
     """The accuracy asked for was not reached. `solution` is the answer so far, and its bound is true."""
 

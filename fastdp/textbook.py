@@ -43,7 +43,7 @@ class GridWorldMDP(TabularMDP):
     def __init__(
         self, size: int = 5, gamma: float = 0.99, slip: float = 0.1, step_reward: float = -1,
         goal_reward: float = 10, trap_reward: float = -10, traps: Any = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         rewards = {"step_reward": step_reward, "goal_reward": goal_reward, "trap_reward": trap_reward}
         mdp = problems.grid_world(size, gamma, slip=slip, traps=traps, **rewards)
         self.size, self.nS, self.nA, self.gamma, self.P = size, mdp.n_states, mdp.n_actions, mdp.discount, mdp.to_table()

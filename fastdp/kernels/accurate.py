@@ -26,7 +26,7 @@ def _add(high: float, low: float, term: float) -> tuple[float, float]:
 def weighted_means(
     chunk: int, start: int, stop: int, ptr: Array, weights: Array, rewards: Array, absent: float,
     input_error: float, means: Array, varies: Array, errors: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Average each row's rewards in double length, and find the `errors` that `REWARD_ERROR` leaves uncovered.
 
     `varies` marks the rows whose rewards differ. A reward that is not finite becomes the row's mean, `absent` before any other. A row with invalid
@@ -68,7 +68,7 @@ def weighted_means(
 def centred_rows(
     chunk: int, start: int, stop: int, ptr: Array, successors: Array, probabilities: Array, endings: Array,
     values: Array, out: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Write each row's expected value as (a centre, the offset from it, the size of the offset's terms).
 
     A row and its ending sum to exactly 1, so errors in its probabilities only act on the differences.
@@ -93,7 +93,7 @@ def centred_rows(
 def advantages(
     chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, errors: Array, centred: Array,
     row_error: float, discount: float, values: Array, reach: float, out: Array, slack: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Compute reward + discount * E[values] - value for each pair, and the largest error that can matter.
 
     `values` is within `reach` of the optimum, so a pair that is more than twice that behind is never
@@ -123,7 +123,7 @@ def advantages(
 def bound_sweeps(
     extents: Array, discount: float, ends: bool, row_error: float, slack: float, tie_share: float, offset_size: float,
     out: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Turn each sweep's extent into (shift, error, floor, loss, size), as `solvers.bounds` explains."""
     ahead = discount / (1 - discount)
     for sweep in range(len(extents)):

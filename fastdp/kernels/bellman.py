@@ -70,7 +70,7 @@ def _expectation(
 def _expect(
     chunk: int, start: int, stop: int, row_ptr: Array, successors: Array, probabilities: Array, values: Array,
     expected: Array,
-) -> None:  # fmt: skip
+) -> None:
     for row in range(start, stop):
         expected[row] = _expectation(row_ptr, successors, probabilities, values, row, None)
 
@@ -80,7 +80,7 @@ def _backup(
     chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array,
     successors: Array, probabilities: Array, expected: Array, discount: float, tie_share: float, tie_gap: float,
     values: Array, out: Array, choice: Array, extents: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Write each state's best value, and choose the first pair that no later one beats by more than a tie."""
     extent = NO_EXTENT
     for state in range(start, stop):
@@ -110,7 +110,7 @@ def _backup(
 def follow(
     chunk: int, start: int, stop: int, rewards: Array, row_ptr: Array, successors: Array, probabilities: Array,
     discount: float, values: Array, out: Array, sweeps: int,
-) -> None:  # fmt: skip
+) -> None:
     """Back up a model in which state i has only pair i and row i, measuring nothing.
 
     A lone chunk may make several `sweeps`, to and fro between `values` and `out`.
@@ -135,7 +135,7 @@ def measure(chunk: int, start: int, stop: int, old: Array, new: Array, extents: 
 def staying(
     chunk: int, start: int, stop: int, state_ptr: Array, pair_row: Array, row_ptr: Array, successors: Array,
     probabilities: Array, discount: float, reach: int, stretch: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Find by how much each pair's step stretches, if the `reach` states from its own on are taken to move with it."""
     for state in range(start, stop):
         for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):
@@ -149,7 +149,7 @@ def staying(
 def _sweep(
     start: int, stop: int, state_ptr: Array, rewards: Array, row_ptr: Array, successors: Array,
     probabilities: Array, discount: float, order: Array, values: Array, choice: Array, pair_row: Array | None, stretch: Array | None, block: Block | None,
-) -> Extent:  # fmt: skip
+) -> Extent:
     """Each None takes a test out of the inner loop."""
     extent = NO_EXTENT
     for place in range(start, stop):
@@ -174,7 +174,7 @@ def _relax(
     chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array,
     successors: Array, probabilities: Array, discount: float, order: Array, stretch: Array, values: Array,
     choice: Array, extents: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Update states in place: through `order`, and with each pair's step times its `stretch`, if those are given.
 
     If `values` is twice as long as the states, other chunks' values are read from its second half, which
@@ -203,7 +203,7 @@ def iterate(
     state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array, successors: Array, probabilities: Array,
     expected: Array, discount: float, tie_share: float, tie_gap: float, values: Array, out: Array, choice: Array,
     extents: Array, enough: float, centre: bool,
-) -> int:  # fmt: skip
+) -> int:
     """Back a small model up once for each row of `extents`, to and fro between `values` and `out`.
 
     Stop early once the changes are within `enough` of 0 or, if they may be centred, of their middle.
@@ -214,7 +214,7 @@ def iterate(
         _backup(
             sweep, zero, n_states, state_ptr, rewards, pair_row, row_ptr, successors, probabilities, expected,
             discount, tie_share, tie_gap, values, out, choice, extents,
-        )  # fmt: skip
+        )
         values, out = out, values
         fall, rise = extents[sweep, 0], extents[sweep, 1]
         if ((fall + rise) / 2 if centre and min(fall, rise) < 0 else max(fall, rise)) <= enough:
@@ -226,13 +226,13 @@ def iterate(
 def relax_often(
     state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array, successors: Array, probabilities: Array,
     discount: float, order: Array, stretch: Array, values: Array, choice: Array, extents: Array, enough: float,
-) -> int:  # fmt: skip
+) -> int:
     """Sweep a small model in place once for each row of `extents`, or until no change exceeds `enough`."""
     for sweep in range(len(extents)):
         _relax(
             sweep, uint64(0), uint64(len(values)), state_ptr, rewards, pair_row, row_ptr, successors, probabilities,
             discount, order, stretch, values, choice, extents,
-        )  # fmt: skip
+        )
         if max(extents[sweep, 0], extents[sweep, 1]) <= enough:
             return sweep + 1
     return len(extents)

@@ -16,7 +16,7 @@ AHEAD = uint64(12)
 def scan_pairs(
     chunk: int, start: int, stop: int, states: Array, actions: Array, rewards: Array, sign: float,
     state_ptr: Array, out_actions: Array, out_rewards: Array, top_action: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Copy pairs that are valid, finite and strictly sorted. Only then is `top_action[chunk]` written."""
     n_states = len(state_ptr) - 1
     last_state, last_action, top = -1, -1, -1
@@ -41,7 +41,7 @@ def store_rows(
     chunk: int, start: int, stop: int, wanted: Array, ptr: Array, successors: Array, probabilities: Array,
     n_states: int, normalize: bool, out_ptr: Array, out_successors: Array, out_probabilities: Array,
     out_endings: Array, cursor: Array, width: Array, fault: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Copy the `wanted` rows (all, if empty): zeros dropped, neighbouring repeats merged, sums made 1.
 
     Where there is room for endings, successor `n_states + s` means "go to s and end". A chunk writes
@@ -128,7 +128,7 @@ def gather_rows(
     chunk: int, start: int, stop: int, wanted: Array, ptr: Array, successors: Array, probabilities: Array,
     rewards: Array, renamed: Array, padded: int, cursor: Array, out_ptr: Array, out_successors: Array,
     out_probabilities: Array, out_rewards: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Copy the `wanted` rows of a checked model, and their rewards and new state numbers if those are given.
 
     A row shorter than `padded` repeats its last successor with probability 0.
@@ -196,7 +196,7 @@ def find_pairs(state_ptr: Array, actions: Array, wanted: Array, pairs: Array) ->
 def pick_rows(
     choice: Array, pair_row: Array, rewards: Array, ptr: Array, places: Array, taken: Array, out_rewards: Array,
     used: Array, out_places: Array,
-) -> tuple[int, int, int]:  # fmt: skip
+) -> tuple[int, int, int]:
     """List the row and reward of each chosen pair, the distinct rows as first `used`, and each one's place there.
 
     `places` starts as `NONE`, and has a last place for terminal states. Return the number of distinct rows,

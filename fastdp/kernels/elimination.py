@@ -42,7 +42,7 @@ def factor(
     chunk: int, start: int, stop: int, row_ptr: Array, successors: Array, probabilities: Array, discount: float, order: Array, rank: Array,
     blocks: Array, fill: int, tolerance: float, weights: Array, pending: Array, later: Array, leaks: Array,
     ptr: Array, columns: Array, factors: Array, scales: Array, progress: Array, budget: int,
-) -> None:  # fmt: skip
+) -> None:
     """Factor a chunk of blocks, until `budget` runs out.
 
     `progress[chunk]` is (block, place, factor row, factor entry, work done, entries dropped, room to spare).
@@ -136,7 +136,7 @@ def factor(
 def substitute(
     row_ptr: Array, successors: Array, probabilities: Array, discount: float, order: Array, blocks: Array,
     ptr: Array, columns: Array, factors: Array, scales: Array, b: Array, x: Array,
-) -> None:  # fmt: skip
+) -> None:
     done, row = uint64(0), uint64(0)
     for block in range(len(blocks) + 1):
         begin = uint64(blocks[block, 0]) if block < len(blocks) else uint64(len(order))

@@ -14,7 +14,7 @@ PLACED = np.uint32(NONE - 1)
 def likely_moves(
     chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, row_ptr: Array, successors: Array,
     probabilities: Array, discount: float, moves: Array, counts: Array, appeal: Array,
-) -> None:  # fmt: skip
+) -> None:
     """List, from each state's first entry on, the (target, pair) where its actions most likely lead, itself aside.
 
     A chunk's moves stand together. A state's `appeal` is its value if all its successors were like itself.
@@ -40,7 +40,7 @@ def likely_moves(
 def reverse(
     start: int, stop: int, at: int, moves: Array, counts: Array, rewards: Array, cursor: Array, sources: Array,
     paid: Array,
-) -> int:  # fmt: skip
+) -> int:
     """Advance the `cursor` of each move's target, and file the move there if there is room. Return the next move."""
     for state in range(uint64(start), uint64(stop)):
         for move in range(uint64(at), uint64(at + counts[state])):
@@ -76,7 +76,7 @@ def _sift(heap: Array, keys: Array, places: Array, size: int, place: int, state:
 def best_first(
     ptr: Array, sources: Array, paid: Array, discount: float, seeds: Array, keys: Array, places: Array, heap: Array,
     order: Array, progress: Array, budget: int,
-) -> bool:  # fmt: skip
+) -> bool:
     """Extend `order` as Dijkstra's method does, by the state whose best move into it is worth most.
 
     When no state leads in, take the next seed, with the key that it has. `places` is a state's place in the

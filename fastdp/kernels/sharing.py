@@ -41,7 +41,7 @@ def hash_rows(rows: Array, ptr: Array, successors: Array, bits: Array, hashes: A
 def group_rows(
     chunk: int, start: int, stop: int, wanted: Array, ptr: Array, successors: Array, bits: Array,
     tables: Array, followers: Array, groups: Array, leaders: Array, counts: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Number each chunk's distinct rows from `start` on, as first met; `leaders` gets one row of each number.
 
     Rows tend to recur in runs, so the row that followed the previous one last time is tried before the

@@ -35,7 +35,7 @@ class MDP:
     def from_pairs(
         cls, states: Any, actions: Any, transitions: Any, rewards: Any, rows: Any = None, *,
         discount: float = 1.0, minimize: bool = False, normalize: bool = False,
-    ) -> MDP:  # fmt: skip
+    ) -> MDP:
         """Build from one entry for each feasible pair, in any order.
 
         Pair i is `(states[i], actions[i])` and moves by `transitions[rows[i]]`, or by row i. `transitions`
@@ -48,7 +48,7 @@ class MDP:
     def from_arrays(
         cls, transitions: Any, rewards: Any, layout: str | None = None, *,
         discount: float = 1.0, minimize: bool = False, normalize: bool = False,
-    ) -> MDP:  # fmt: skip
+    ) -> MDP:
         """Build from an (S, A, S) array (`layout="sas"`), or an (A, S, S) array or list of A matrices (`"ass"`).
 
         `rewards` has the shape (S,), (S, A) or that of `transitions`. `layout` is needed only where the

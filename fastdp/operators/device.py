@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -34,6 +36,23 @@ def cuda() -> Device:
         return Device(f"cuda:{cupy.cuda.runtime.getDevice()}", cupy, cupyx.scipy.sparse)
     except RuntimeError as error:
         raise DeviceError(f'CuPy finds no GPU that it can use ({error}); check nvidia-smi, or use device="cpu"') from None
+
+
+@contextmanager
+def on_device(host: StoredOperator, name: str) -> Iterator[Operator]:
+    """Give the operator for "cpu" or "cuda". The transitions stay on a GPU for as long as their model lives."""
+    if name == "cpu":
+        yield host
+        return
+    if name != "cuda":
+        raise ValueError(f'device is {name!r}; give "cpu" or "cuda"')
+    device = cuda()
+    try:
+        if device.name not in host.analysis:
+            host.analysis[device.name] = Transitions(host.storage, device)
+        yield DeviceOperator(host, device, host.analysis[device.name])
+    except MemoryError as error:
+        raise DeviceError(f'the GPU has too little free memory for this model ({error}); free some, or use device="cpu"') from None
 
 
 class Group(NamedTuple):

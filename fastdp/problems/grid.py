@@ -19,7 +19,7 @@ MEANT_AND_SIDEWAYS = (0, 2, 3), (1, 2, 3), (2, 0, 1), (3, 0, 1)
 def grid_world(
     size: int = 5, discount: float = 0.99, *, slip: float = 0.1, step_reward: float = -1, goal_reward: float = 10,
     trap_reward: float = -10, traps: Any = None,
-) -> MDP:  # fmt: skip
+) -> MDP:
     """Walk from state 0, the top left of a `size` by `size` grid numbered by rows, to the far corner.
 
     Actions 0 to 3 go up, down, left and right, and to either side with probability `slip / 2`. A wall keeps

@@ -23,6 +23,7 @@ SHALLOW_WORK = 1_000_000  # in a model this small, sweeps in place may do the wh
 BRISK = 0.9  # and go on while each leaves at most this share of the change
 RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are in order
 LATE = 5  # policies solved for, after which each gets one more of those sweeps, and one backwards
+STUCK = 10  # policies solved for without a new lowest residual, after which evaluations gain a digit
 RESORT = 12  # policies solved for before the states are sorted by value; and again each time that doubles
 
 
@@ -39,6 +40,7 @@ class _Strategy:
         self.cold = not run.recentred and self.residual > WARM * (1 - model.discount) * size
         self.earlier = math.inf  # the residual before the last step
         self.solves = 0
+        self.lowest, self.solves_at_lowest, self.fall = math.inf, 0, LOOSE if self.cold else TIGHT
         self.backups_pay = model.discount < SHORT_SIGHTED and model.n_pairs <= 2 * model.n_states
 
     def steps(self) -> Iterator[Step]:
@@ -55,6 +57,10 @@ class _Strategy:
             else:
                 self.last = self._sweep_or_solve()
             self.earlier = residual
+            if self.residual < 0.9 * self.lowest:
+                self.lowest, self.solves_at_lowest = self.residual, self.solves
+            elif self.solves >= self.solves_at_lowest + STUCK:  # rough evaluations can cycle, and exact ones cannot
+                self.solves_at_lowest, self.fall = self.solves, self.fall / 10
             yield self.last
 
     @property
@@ -63,7 +69,7 @@ class _Strategy:
 
     def _goals(self) -> tuple[float, float]:
         """The loose and tight residuals for a policy. The faster they have been falling, the likelier it is the last."""
-        residual, final, fall = self.residual, self.run.enough / 2, LOOSE if self.cold else TIGHT
+        residual, final, fall = self.residual, self.run.enough / 2, self.fall
         if residual < self.earlier < math.inf:
             fall = min(fall, (residual / self.earlier) ** 2)
         loose = final if self.model.one_action or fall * residual <= 200 * final else fall * residual

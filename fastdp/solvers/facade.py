@@ -13,6 +13,7 @@ from fastdp.kernels.jit import Array, all_threads
 from fastdp.model.inputs import integers, numbers
 from fastdp.model.mdp import MDP, as_mdp
 from fastdp.model.policies import Policy, actions_of, read_policy
+from fastdp.operators.device import on_device
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.auto import auto
 from fastdp.solvers.gauss_seidel import gauss_seidel
@@ -33,8 +34,8 @@ METHODS: dict[str, Method] = {
 def solve(
     mdp: Any, tol: float | None = None, method: str = "auto", discount: float | None = None, initial: Any = None,
     max_iterations: int | None = None, *, rtol: float | None = None, seconds: float | None = None,
-    threads: int | None = None, progress: bool | None = None, keep_values: bool = False, order: Any = None,
-) -> Solution:  # fmt: skip
+    threads: int | None = None, progress: bool | None = None, keep_values: bool = False, order: Any = None, device: str = "cpu",
+) -> Solution:
     """Find the optimal values and policy of a discounted model, with a true bound on the error.
 
     Args:
@@ -51,27 +52,28 @@ def solve(
         progress: Whether to show a bar. By default one shows on a long run at a terminal or in a notebook.
         keep_values: Keep every iterate in `history.values`.
         order: For Gauss-Seidel, each state once, in the order in which to sweep them.
+        device: "cpu", or "cuda" for an NVIDIA GPU through CuPy.
 
     Raises:
         NotConvergedError: A cap was hit, or rounding puts the tolerance out of reach. It carries the solution so far.
     """
     run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress)
-    return _prove(discounted(mdp, discount), None, run, method, initial, threads, order)
+    return _prove(discounted(mdp, discount), None, run, method, initial, threads, order, device)
 
 
 def evaluate(
     mdp: Any, policy: Any, tol: float | None = None, method: str = "auto", discount: float | None = None,
     initial: Any = None, max_iterations: int | None = None, *, rtol: float | None = None,
     seconds: float | None = None, threads: int | None = None, progress: bool | None = None,
-    keep_values: bool = False, order: Any = None,
-) -> Solution:  # fmt: skip
+    keep_values: bool = False, order: Any = None, device: str = "cpu",
+) -> Solution:
     """Find the values of following `policy`, with a true bound on the error. The options are those of `solve`.
 
     A policy is (S,) actions, (S, A) probabilities, a function or dict that gives either for a state, or a
     `Solution`. The result's `policy` is the action that each state is most likely to take.
     """
     run, mdp = make_run(tol, rtol, max_iterations, seconds, keep_values, progress), discounted(mdp, discount)
-    return _prove(mdp, read_policy(mdp, policy), run, method, initial, threads, order)
+    return _prove(mdp, read_policy(mdp, policy), run, method, initial, threads, order, device)
 
 
 def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = None) -> tuple[Array, Array]:
@@ -95,7 +97,7 @@ def discounted(model: Any, discount: float | None = None) -> MDP:
 def make_run(
     tol: float | None, rtol: float | None = None, max_iterations: int | None = None, seconds: float | None = None,
     keep_values: bool = False, progress: bool | None = None,
-) -> Run:  # fmt: skip
+) -> Run:
     for name, number in (("tol", tol), ("rtol", rtol), ("seconds", seconds)):
         if number is not None and not (isinstance(number, Real) and float(number) >= 0):
             raise ValueError(f"{name} is {number!r}; give a number that is at least 0, or None")
@@ -104,13 +106,14 @@ def make_run(
 
 
 def plan(
-    mdp: MDP, policy: Policy | None, run: Run, method: Method, initial: Any = None, threads: int | None = None
+    mdp: MDP, policy: Policy | None, run: Run, method: Method, initial: Any = None, threads: int | None = None, device: str = "cpu"
 ) -> Solution:
     """Run a method on the model or on one policy of it, and return its answer however good that is."""
     operator, start = _operator(mdp, policy, threads), None if initial is None else read_values(mdp, initial, "initial")
     if start is not None and not run.goal.tol and operator.worth_nothing():
         start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached
-    answer = run.solve(operator, method, start)
+    with on_device(operator, device) as placed:
+        answer = run.solve(placed, method, start)
     history = run.history(mdp.sign)
     actions = actions_of(mdp, policy.pairs if policy else answer.pairs)
     loss = answer.loss if policy is None else 0.0 if policy.weights is None else math.inf
@@ -130,7 +133,7 @@ def read_values(mdp: MDP, given: Any, name: str) -> Array:
 
 
 def _prove(
-    mdp: MDP, policy: Policy | None, run: Run, name: str, initial: Any, threads: int | None, order: Any
+    mdp: MDP, policy: Policy | None, run: Run, name: str, initial: Any, threads: int | None, order: Any, device: str
 ) -> Solution:
     if not isinstance(name, str) or name not in METHODS:
         raise ValueError(f"there is no method {name!r}; choose among {', '.join(METHODS)}")
@@ -139,7 +142,7 @@ def _prove(
         if name not in ("auto", "gauss_seidel"):
             raise ValueError(f'order= has no meaning for {name}; use method="gauss_seidel"')
         name, method = "gauss_seidel", partial(gauss_seidel, order=_read_order(mdp, order))
-    solution = plan(mdp, policy, run, method, initial, threads)
+    solution = plan(mdp, policy, run, method, initial, threads, device)
     solution = replace(solution, method=f"auto ({solution.method})" if name == "auto" else name)
     if run.failure:
         raise NotConvergedError(f"{run.failure}; the error's .solution is the answer so far", solution)

@@ -1,0 +1,109 @@
+"""Each path of the default strategy, forced on small models and met on larger ones."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from reference import distance, exact_optimum, exact_pairs, exact_values, random_table, sparse_optimum
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+import fastdp
+from fastdp import MDP
+from fastdp.kernels import jit
+from fastdp.operators import factors, ordering, stored
+from fastdp.solvers import auto, linear
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
+import families
+
+
+
+def one_block(rows):
+    return np.arange(len(rows), dtype=np.uint32), np.array([[0, len(rows)]], np.uint32)
+
+
+NO_HEAD_START = [(auto, "CALL_WORK", 0)]
+SOLVING = [*NO_HEAD_START, (linear.Evaluator, "too_slow", lambda *_: True), (auto, "SHORT_SIGHTED", 0)]
+UNORDERED = [*SOLVING, (auto, "has_goal", lambda *_: False)]
+ORDERED = [*SOLVING, (auto, "has_goal", lambda *_: True)]
+NO_FACTORS = (stored.StoredOperator, "preconditioner", lambda *_: None)
+PATHS = {
+    "backups": ("backup", [(auto, "CALL_WORK", 10**9)]),
+    "sweeps": ("sweeps", [*NO_HEAD_START, (linear, "FIRST_GUESS", 10**9)]),
+    "elimination": ("elimination", UNORDERED),
+    "plain krylov": ("krylov", [*UNORDERED, NO_FACTORS]),
+    "rough factors": ("krylov", [*UNORDERED, (factors, "SPARE", 0), (factors, "FILL", 0.03), (factors, "TOLERANCE", 1e5), (factors, "_components", one_block)]),
+    "krylov stalls": ("sweeps", [*UNORDERED, NO_FACTORS, (linear, "_bicgstab", lambda _, __, b, *___: (b * np.nan, False, 1))]),
+    "ordered sweeps": ("ordered sweeps", ORDERED),
+    "ordered": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (auto, "LATE", 0)]),
+    "sorted by value": ("ordered elimination", [*UNORDERED, (auto, "RESORT", 1)]),
+    "many chunks": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (jit, "CHUNK_WORK", 1), (stored, "SMALL_WORK", 0)]),
+    "pauses": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (factors, "PAUSE_WORK", 1), (ordering, "PAUSE_WORK", 1)]),
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_forced_path_keeps_its_bounds(path, monkeypatch):
+    (step, settings), taken = PATHS[path], 0
+    for setting in settings:
+        monkeypatch.setattr(*setting)
+    for seed in range(200):
+        table, discount = random_table(np.random.default_rng(seed)), [0.5, 0.9, 0.99, 0.999][seed % 4]
+        solution, model = fastdp.solve(MDP.from_table(table, discount=discount), 0 if seed % 3 == 0 else None, seconds=100), exact_pairs(table)
+        optimum, followed = exact_optimum(model, discount), exact_values(model, solution.policy.tolist(), discount)
+        assert distance(solution.values, optimum) <= solution.error_bound
+        assert max(best - value for best, value in zip(optimum, followed, strict=True)) <= solution.policy_loss
+        taken += step in solution.history.step
+    assert taken >= 5
+
+
+@pytest.mark.parametrize("name", families.FAMILIES)
+def test_families_against_a_direct_solver(name):
+    model = families.make(name, 0.004 if name.startswith(("scatter", "dense", "web")) else 0.06)
+    mdp, slack = model.build(), 1e-14 / (1 - model.discount)
+    solution = fastdp.solve(mdp, model.tol)
+    nudged = model.rewards * (1 + 1e-3 * np.cos(model.actions))
+    for result, rewards in (solution, model.rewards), (fastdp.solve(mdp.replace(rewards=nudged), initial=solution), nudged):
+        truth = sparse_optimum(model.states, model.transitions, rewards, model.discount, result.values)
+        assert np.abs(result.values - truth).max() <= result.error_bound + 4 * slack * np.abs(truth).max()
+
+
+def random_chain(seed):
+    rng = np.random.default_rng(seed)
+    n, width = int(rng.integers(2, 120)), int(rng.integers(1, 4))
+    successors = np.clip(np.arange(n)[:, None] + rng.integers(-9, 5, (n, width)), 0, n - 1)
+    matrix = sparse.csr_array((rng.dirichlet(np.ones(width), n).ravel(), successors.ravel(), np.arange(n + 1) * width), (n, n))
+    return matrix, MDP.from_pairs(np.arange(n), np.zeros(n), matrix, np.zeros(n)).storage.rows
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_components_and_elimination_against_scipy(seed):
+    matrix, rows = random_chain(seed)
+    order, blocks = factors._components(rows)
+    _, labels = csgraph.connected_components(matrix, connection="strong")
+    found = {frozenset(order[start:stop].tolist()) for start, stop in blocks}
+    assert found == {frozenset(np.flatnonzero(labels == label).tolist()) for label in np.flatnonzero(np.bincount(labels) > 1)}
+    solver, b = factors.factorize(rows, 0.9999, 8, np.inf, 2), np.cos(np.arange(len(order)))
+    assert solver.exact
+    np.testing.assert_allclose(solver(b), linalg.spsolve(sparse.identity(len(b), format="csc") - 0.9999 * matrix.tocsc(), b), atol=1e-7)
+
+
+def test_flow_order_is_dijkstras():
+    model = families.make("terrain", 0.004)._replace(discount=1 - 1e-12)
+    mdp, moves = model.build(), model.transitions.indices
+    costs = sparse.csr_array((mdp.n_states,) * 2).tolil()
+    costs[moves, model.states] = -model.rewards
+    distances = csgraph.dijkstra(costs.tocsr(), indices=model.states[model.rewards.argmax()])
+    order = ordering.flow_order(stored.StoredOperator(mdp.storage, mdp.discount, 1))
+    assert (order == np.argsort(distances)).all()
+
+
+def test_a_chain_of_a_million_states_needs_no_recursion():
+    n = 10**6
+    matrix = sparse.csr_array((np.ones(n), (np.arange(n) + 1) % n, np.arange(n + 1)))
+    discount, rewards = 1 - 1e-6, np.eye(1, n, n - 1)[0]
+    solution = fastdp.solve(MDP.from_pairs(np.arange(n), np.zeros(n), matrix, rewards, discount=discount))
+    assert np.abs(solution.values - discount ** np.arange(n)[::-1] / (1 - discount**n)).max() <= solution.error_bound + 1e-14
+    assert solution.iterations < 10
