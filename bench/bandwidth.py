@@ -17,7 +17,9 @@ def seconds(call):
 def main():
     counts = sorted({1, all_threads()})
     data = np.ones(2**27)
-    peak = [data.nbytes / seconds(lambda n=n: vectors.dot(split(len(data), n), data, data, np.empty(n))) for n in counts]
+    peak = [
+        data.nbytes / seconds(lambda n=n: vectors.dot(split(len(data), n), data, data, np.empty(n))) for n in counts
+    ]
     print("| Reading | " + " | ".join(f"GB/s on {n}" for n in counts) + " | Speed-up | Share of bandwidth |")
     print("|---|" + "--:|" * (len(counts) + 2))
 
@@ -31,7 +33,10 @@ def main():
         values = np.random.default_rng(0).random(storage.n_states)
         touched = sum(array.nbytes for array in storage.arrays) + 20 * storage.n_states
         operators = [StoredOperator(storage, 0.9, n) for n in counts]
-        report(f"A backup of {name}, scale 4", [touched / seconds(lambda one=one, v=values: one.backup(v)) for one in operators])
+        report(
+            f"A backup of {name}, scale 4",
+            [touched / seconds(lambda one=one, v=values: one.backup(v)) for one in operators],
+        )
 
 
 if __name__ == "__main__":

@@ -89,7 +89,11 @@ def main():
         ratios.append(min(theirs, options.limit) / ours)
         cells = [name, f"{model.transitions.shape[1]:,}", f"{model.transitions.nnz:,}", f"{ours:.3f}"]
         cells += [f"{named / ours:.1f}" if named < 2 * ours else "over 2", peer]
-        cells += [f"{theirs:.2f}", f"{ratios[-1]:.1f}"] if theirs < math.inf else [f"over {options.limit:g}", f"over {ratios[-1]:.0f}"]
+        cells += (
+            [f"{theirs:.2f}", f"{ratios[-1]:.1f}"]
+            if theirs < math.inf
+            else [f"over {options.limit:g}", f"over {ratios[-1]:.0f}"]
+        )
         print("|", " | ".join(cells), "|", flush=True)
     print(f"\nPeer ÷ fastdp: least {min(ratios):.1f}, geometric mean {geometric_mean(ratios):.1f}")
 

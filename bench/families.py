@@ -67,14 +67,18 @@ def scatter(scale, rng):
     """Every action leads to a few states drawn at random."""
     n = int(200_000 * scale)
     chances = rng.exponential(size=(n, 6, 6))
-    return tabulate(rng.integers(n, size=(n, 6, 6)), chances / chances.sum(-1, keepdims=True), rng.normal(size=(n, 6)), 0.98)
+    return tabulate(
+        rng.integers(n, size=(n, 6, 6)), chances / chances.sum(-1, keepdims=True), rng.normal(size=(n, 6)), 0.98
+    )
 
 
 def dense(scale, rng):
     """Every action can lead anywhere."""
     n = int(2000 * scale**0.5)
     chances = rng.random((n, 4, n)) ** 3
-    return tabulate(np.broadcast_to(np.arange(n), chances.shape), chances / chances.sum(-1, keepdims=True), rng.random((n, 4)), 0.99)
+    return tabulate(
+        np.broadcast_to(np.arange(n), chances.shape), chances / chances.sum(-1, keepdims=True), rng.random((n, 4)), 0.99
+    )
 
 
 def cave(scale, rng):
@@ -112,7 +116,9 @@ def network(scale, rng):
     targets = np.stack([np.column_stack([joined, north, west]) for joined in (south, east, here)], 1)
     waiting = here // side + 1.3 * (here % side)
     load = rng.uniform(0.47, 0.5)
-    return tabulate(targets, [load, 0.55 * (1 - load), 0.45 * (1 - load)], -waiting[:, None] / side - [0, 0, 1.5], 0.999)
+    return tabulate(
+        targets, [load, 0.55 * (1 - load), 0.45 * (1 - load)], -waiting[:, None] / side - [0, 0, 1.5], 0.999
+    )
 
 
 def household(scale, rng):
@@ -139,10 +145,14 @@ def seasons(scale, rng):
     shelf = int(1200 * scale) + 40
     week, stock = np.divmod(np.arange(52 * shelf), shelf)
     ordered = stock[:, None] + [0, 10, 20, 30, 40]
-    chances = stats.binom.pmf(np.arange(13), 12, 0.5 + 0.35 * np.sin(np.arange(52) / 8.3 + rng.random())[:, None])[week, None]
+    chances = stats.binom.pmf(np.arange(13), 12, 0.5 + 0.35 * np.sin(np.arange(52) / 8.3 + rng.random())[:, None])[
+        week, None
+    ]
     left = np.maximum(ordered[..., None] - np.arange(13), 0)
     profit = ((3 * (ordered[..., None] - left) - 0.03 * left) * chances).sum(-1) - [0, 22, 32, 42, 52]
-    return tabulate(((week + 1) % 52 * shelf)[:, None, None] + np.minimum(left, shelf - 1), chances, profit, 0.998, ordered < shelf)
+    return tabulate(
+        ((week + 1) % 52 * shelf)[:, None, None] + np.minimum(left, shelf - 1), chances, profit, 0.998, ordered < shelf
+    )
 
 
 def web(scale, rng):
@@ -162,7 +172,9 @@ def prices(scale, rng):
 def pendulum(scale, rng):
     """Swing a weak pendulum up and hold it, on an interpolated grid."""
     side = int(300 * scale**0.5)
-    angle, spin = (axis.reshape(-1, 1) for axis in np.mgrid[0 : 2 * np.pi : (side + 1) * 1j, -8 : 8 : side * 1j][:, :-1])
+    angle, spin = (
+        axis.reshape(-1, 1) for axis in np.mgrid[0 : 2 * np.pi : (side + 1) * 1j, -8 : 8 : side * 1j][:, :-1]
+    )
     torque = np.linspace(-2, 2, 5) * rng.uniform(0.9, 1.1)
     faster = np.clip(spin + 0.05 * (15 * np.sin(angle) + 3 * torque), -8, 7.999)
     i, u = np.divmod((angle + 0.05 * faster) / (2 * np.pi) * side, 1)
@@ -173,19 +185,40 @@ def pendulum(scale, rng):
     return tabulate(targets, chances, -costs, 0.995)
 
 
+def river(scale, rng):
+    """Swim against a current to a large prize, or drift down to a small one."""
+    n = int(20_000 * scale) + 10
+    reach = np.clip(np.arange(n)[:, None] + [-1, 0, 1], 0, n - 1)
+    rewards = np.zeros((n, 2))
+    rewards[0, 0], rewards[-1, 1] = 0.001, rng.uniform(1, 2)
+    return tabulate(np.stack([reach, reach], 1), [[1, 0, 0], [0.05, 0.55, 0.4]], rewards, 0.9999)
+
+
+def bandits(scale, rng):
+    """Work on one of three projects, each of which then rises or falls a step."""
+    side = int(50 * scale ** (1 / 3))
+    levels, steps = np.indices((side,) * 3).reshape(3, -1).T, side ** np.arange(3)[::-1]
+    moved = np.clip(levels[..., None] + [-1, 1], 0, side - 1) - levels[..., None]
+    rising = rng.uniform(0.3, 0.7, (3, side))[np.arange(3), levels]
+    targets = np.arange(side**3)[:, None, None] + moved * steps[:, None]
+    return tabulate(targets, np.stack([1 - rising, rising], -1), rng.random((3, side))[np.arange(3), levels], 0.99)
+
+
 TUNED = {
-    **{family.__name__: family for family in (scatter, dense, cave, terrain, islands, network, household, engine)},
+    **{family.__name__: family for family in (scatter, dense, cave, terrain, islands, network, household, engine, web)},
     "network_shuffled": shuffled(network),
     "cave_0.5": discounted(cave, 0.5),
+    "engine_0.5": discounted(engine, 0.5),
     "network_0.99999": discounted(network, 0.99999, tol=None),
 }
 HELD_OUT = {
-    **{family.__name__: family for family in (seasons, web, prices, pendulum)},
+    **{family.__name__: family for family in (seasons, prices, pendulum, river, bandits)},
     "cave_shuffled": shuffled(cave),
     "engine_shuffled": shuffled(engine),
     "pendulum_shuffled": shuffled(pendulum),
+    "bandits_shuffled": shuffled(bandits),
     "scatter_0.5": discounted(scatter, 0.5),
-    "engine_0.5": discounted(engine, 0.5),
+    "pendulum_0.5": discounted(pendulum, 0.5),
     "seasons_0.99999": discounted(seasons, 0.99999, tol=None),
     "scatter_0.99999": discounted(scatter, 0.99999, tol=None),
 }

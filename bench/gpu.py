@@ -37,7 +37,9 @@ def main():
     parser.add_argument("families", nargs="*", default=["scatter", "dense", "household", "islands", "cave"])
     parser.add_argument("--scale", type=float, default=8.0)
     options = parser.parse_args()
-    print("| Family | States | Entries | Backup, CPU ms | Backup, GPU ms | Solve, CPU s | Solve, GPU s | Build, upload and solve, s |")
+    print(
+        "| Family | States | Entries | Backup, CPU ms | GPU ms | Solve, CPU s | GPU s | With building and upload, s |"
+    )
     print("|---|" + "--:|" * 7)
     for name in options.families:
         row(name, families.make(name, options.scale))

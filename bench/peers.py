@@ -51,7 +51,9 @@ def storm(model, method, equations=None):
     entries = sparse.hstack([model.discount * model.transitions, stopping], format="csr").tocoo()
     builder = datastructures.SparseMatrixBuilder[float](force_dimensions=False, has_custom_row_grouping=True)
     starts = [0, *np.bincount(model.states).cumsum().tolist()]
-    builder.add_next_values([*entries.row.tolist(), n_pairs], [*entries.col.tolist(), stop], [*entries.data.tolist(), 1.0], starts)
+    builder.add_next_values(
+        [*entries.row.tolist(), n_pairs], [*entries.col.tolist(), stop], [*entries.data.tolist(), 1.0], starts
+    )
     labels = models.StateLabeling(stop + 1)
     for name, state in {"init": 0, "stop": stop}.items():
         labels.add_label(name)

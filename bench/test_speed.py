@@ -96,6 +96,10 @@ def test_small_solve(timed):
     assert timed(fastdp.solve, fastdp.GridWorldMDP()).error_bound <= 1e-6
 
 
-@pytest.mark.parametrize("script", [["-m", "fastdp", "--help"], ["-c", "import fastdp; fastdp.solve(fastdp.GridWorldMDP())"]], ids=["help", "solve"])
+@pytest.mark.parametrize(
+    "script",
+    [["-m", "fastdp", "--help"], ["-c", "import fastdp; fastdp.solve(fastdp.GridWorldMDP())"]],
+    ids=["help", "solve"],
+)
 def test_start_up(timed, script):
     assert timed(subprocess.run, [sys.executable, *script], capture_output=True).returncode == 0

@@ -37,6 +37,7 @@ def _demo(options: argparse.Namespace) -> None:
     print("loading the kernels; the first run compiles them", file=sys.stderr)
     fastdp.solve(fastdp.problems.grid_world(min(options.size, 100), options.discount), progress=False, **settings)
     loaded = time.perf_counter()
+    loading = loaded - started
     mdp = fastdp.problems.grid_world(options.size, options.discount)
     built = time.perf_counter()
     solution = fastdp.solve(mdp, progress=sys.stderr.isatty(), **settings)
@@ -45,4 +46,4 @@ def _demo(options: argparse.Namespace) -> None:
     print(f"start value  {solution.value(0):.7f}")
     print(f"error bound  {solution.error_bound:.1e}")
     print(f"method       {solution.method}, {solution.iterations:,} iterations")
-    print(f"time         {solved - built:.2f} s to solve, {built - loaded:.2f} s to build, {loaded - started:.2f} s to load")
+    print(f"time         {solved - built:.2f} s to solve, {built - loaded:.2f} s to build, {loading:.2f} s to load")

@@ -14,8 +14,8 @@ import numpy as np
 
 from fastdp import problems
 from fastdp.kernels.jit import Array
-from fastdp.model.inputs import check_count, check_discount
 from fastdp.model.export import Outcome
+from fastdp.model.inputs import check_count, check_discount
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, check_table_size, read_policy
 from fastdp.operators.base import Operator, Vector
@@ -41,12 +41,24 @@ class GridWorldMDP(TabularMDP):
     """The table of `problems.grid_world`, to read and to edit."""
 
     def __init__(
-        self, size: int = 5, gamma: float = 0.99, slip: float = 0.1, step_reward: float = -1,
-        goal_reward: float = 10, trap_reward: float = -10, traps: Any = None,
+        self,
+        size: int = 5,
+        gamma: float = 0.99,
+        slip: float = 0.1,
+        step_reward: float = -1,
+        goal_reward: float = 10,
+        trap_reward: float = -10,
+        traps: Any = None,
     ) -> None:
         rewards = {"step_reward": step_reward, "goal_reward": goal_reward, "trap_reward": trap_reward}
         mdp = problems.grid_world(size, gamma, slip=slip, traps=traps, **rewards)
-        self.size, self.nS, self.nA, self.gamma, self.P = size, mdp.n_states, mdp.n_actions, mdp.discount, mdp.to_table()
+        self.size, self.nS, self.nA, self.gamma, self.P = (
+            size,
+            mdp.n_states,
+            mdp.n_actions,
+            mdp.discount,
+            mdp.to_table(),
+        )
 
 
 def policy_evaluation(

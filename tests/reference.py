@@ -105,7 +105,11 @@ def random_table(rng):
         return float(size * (rng.integers(-1, 2) if round_numbers else rng.normal()))
 
     def outcomes(state):
-        weights = np.ones(k := rng.integers(1, widest + 1)) if round_numbers else rng.random(k := rng.integers(1, widest + 1)) ** 4
+        weights = (
+            np.ones(k := rng.integers(1, widest + 1))
+            if round_numbers
+            else rng.random(k := rng.integers(1, widest + 1)) ** 4
+        )
         weights = weights / weights.sum() * (1 + (rng.random() < 0.1) * 5e-7)
         targets = np.where(rng.random(k) < 0.2, state, rng.integers(n_states, size=k)).tolist()
         fixed = reward() if rng.random() < 0.5 else None

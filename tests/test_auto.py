@@ -19,7 +19,6 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
 import families
 
 
-
 def one_block(rows):
     return np.arange(len(rows), dtype=np.uint32), np.array([[0, len(rows)]], np.uint32)
 
@@ -34,13 +33,31 @@ PATHS = {
     "sweeps": ("sweeps", [*NO_HEAD_START, (linear, "FIRST_GUESS", 10**9)]),
     "elimination": ("elimination", UNORDERED),
     "plain krylov": ("krylov", [*UNORDERED, NO_FACTORS]),
-    "rough factors": ("krylov", [*UNORDERED, (factors, "SPARE", 0), (factors, "FILL", 0.03), (factors, "TOLERANCE", 1e5), (factors, "_components", one_block)]),
-    "krylov stalls": ("sweeps", [*UNORDERED, NO_FACTORS, (linear, "_bicgstab", lambda _, __, b, *___: (b * np.nan, False, 1))]),
+    "rough factors": (
+        "krylov",
+        [
+            *UNORDERED,
+            (factors, "SPARE", 0),
+            (factors, "FILL", 0.03),
+            (factors, "TOLERANCE", 1e5),
+            (factors, "_components", one_block),
+        ],
+    ),
+    "krylov stalls": (
+        "sweeps",
+        [*UNORDERED, NO_FACTORS, (linear, "_bicgstab", lambda _, __, b, *___: (b * np.nan, False, 1))],
+    ),
     "ordered sweeps": ("ordered sweeps", ORDERED),
     "ordered": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (auto, "LATE", 0)]),
     "sorted by value": ("ordered elimination", [*UNORDERED, (auto, "RESORT", 1)]),
-    "many chunks": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (jit, "CHUNK_WORK", 1), (stored, "SMALL_WORK", 0)]),
-    "pauses": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (factors, "PAUSE_WORK", 1), (ordering, "PAUSE_WORK", 1)]),
+    "many chunks": (
+        "ordered elimination",
+        [*ORDERED, (auto, "SHALLOW_WORK", 0), (jit, "CHUNK_WORK", 1), (stored, "SMALL_WORK", 0)],
+    ),
+    "pauses": (
+        "ordered elimination",
+        [*ORDERED, (auto, "SHALLOW_WORK", 0), (factors, "PAUSE_WORK", 1), (ordering, "PAUSE_WORK", 1)],
+    ),
 }
 
 
@@ -51,7 +68,10 @@ def test_a_forced_path_keeps_its_bounds(path, monkeypatch):
         monkeypatch.setattr(*setting)
     for seed in range(200):
         table, discount = random_table(np.random.default_rng(seed)), [0.5, 0.9, 0.99, 0.999][seed % 4]
-        solution, model = fastdp.solve(MDP.from_table(table, discount=discount), 0 if seed % 3 == 0 else None, seconds=100), exact_pairs(table)
+        solution, model = (
+            fastdp.solve(MDP.from_table(table, discount=discount), 0 if seed % 3 == 0 else None, seconds=100),
+            exact_pairs(table),
+        )
         optimum, followed = exact_optimum(model, discount), exact_values(model, solution.policy.tolist(), discount)
         assert distance(solution.values, optimum) <= solution.error_bound
         assert max(best - value for best, value in zip(optimum, followed, strict=True)) <= solution.policy_loss
@@ -65,7 +85,10 @@ def test_families_against_a_direct_solver(name):
     mdp, slack = model.build(), 1e-14 / (1 - model.discount)
     solution = fastdp.solve(mdp, model.tol)
     nudged = model.rewards * (1 + 1e-3 * np.cos(model.actions))
-    for result, rewards in (solution, model.rewards), (fastdp.solve(mdp.replace(rewards=nudged), initial=solution), nudged):
+    for result, rewards in (
+        (solution, model.rewards),
+        (fastdp.solve(mdp.replace(rewards=nudged), initial=solution), nudged),
+    ):
         truth = sparse_optimum(model.states, model.transitions, rewards, model.discount, result.values)
         assert np.abs(result.values - truth).max() <= result.error_bound + 4 * slack * np.abs(truth).max()
 
@@ -74,7 +97,9 @@ def random_chain(seed):
     rng = np.random.default_rng(seed)
     n, width = int(rng.integers(2, 120)), int(rng.integers(1, 4))
     successors = np.clip(np.arange(n)[:, None] + rng.integers(-9, 5, (n, width)), 0, n - 1)
-    matrix = sparse.csr_array((rng.dirichlet(np.ones(width), n).ravel(), successors.ravel(), np.arange(n + 1) * width), (n, n))
+    matrix = sparse.csr_array(
+        (rng.dirichlet(np.ones(width), n).ravel(), successors.ravel(), np.arange(n + 1) * width), (n, n)
+    )
     return matrix, MDP.from_pairs(np.arange(n), np.zeros(n), matrix, np.zeros(n)).storage.rows
 
 
@@ -84,10 +109,14 @@ def test_components_and_elimination_against_scipy(seed):
     order, blocks = factors._components(rows)
     _, labels = csgraph.connected_components(matrix, connection="strong")
     found = {frozenset(order[start:stop].tolist()) for start, stop in blocks}
-    assert found == {frozenset(np.flatnonzero(labels == label).tolist()) for label in np.flatnonzero(np.bincount(labels) > 1)}
+    assert found == {
+        frozenset(np.flatnonzero(labels == label).tolist()) for label in np.flatnonzero(np.bincount(labels) > 1)
+    }
     solver, b = factors.factorize(rows, 0.9999, 8, np.inf, 2), np.cos(np.arange(len(order)))
     assert solver.exact
-    np.testing.assert_allclose(solver(b), linalg.spsolve(sparse.identity(len(b), format="csc") - 0.9999 * matrix.tocsc(), b), atol=1e-7)
+    np.testing.assert_allclose(
+        solver(b), linalg.spsolve(sparse.identity(len(b), format="csc") - 0.9999 * matrix.tocsc(), b), atol=1e-7
+    )
 
 
 def test_flow_order_is_dijkstras():
@@ -105,5 +134,8 @@ def test_a_chain_of_a_million_states_needs_no_recursion():
     matrix = sparse.csr_array((np.ones(n), (np.arange(n) + 1) % n, np.arange(n + 1)))
     discount, rewards = 1 - 1e-6, np.eye(1, n, n - 1)[0]
     solution = fastdp.solve(MDP.from_pairs(np.arange(n), np.zeros(n), matrix, rewards, discount=discount))
-    assert np.abs(solution.values - discount ** np.arange(n)[::-1] / (1 - discount**n)).max() <= solution.error_bound + 1e-14
+    assert (
+        np.abs(solution.values - discount ** np.arange(n)[::-1] / (1 - discount**n)).max()
+        <= solution.error_bound + 1e-14
+    )
     assert solution.iterations < 10

@@ -80,7 +80,11 @@ def test_a_dominated_penalty_does_not_widen_the_bound(method, penalty):
 
 @pytest.mark.parametrize("discount", [0.99999, 1 - 1e-8, 1 - 1e-11])
 def test_discounts_very_near_one(discount):
-    table = [[[(0.1, 0, 1.0, False), (0.9, 1, 2.0, False)], [(1.0, 2, 0.0, False)]], [[(1.0, 2, 1.0, False)]], [[(1.0, 0, 3.0, False)]]]
+    table = [
+        [[(0.1, 0, 1.0, False), (0.9, 1, 2.0, False)], [(1.0, 2, 0.0, False)]],
+        [[(1.0, 2, 1.0, False)]],
+        [[(1.0, 0, 3.0, False)]],
+    ]
     solution = fastdp.solve(MDP.from_table(table, discount=discount))
     check(solution, exact_pairs(table), discount, exact_optimum(exact_pairs(table), discount))
     assert solution.error_bound <= max(1e-6, 1e-13 / (1 - discount))

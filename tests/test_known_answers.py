@@ -43,11 +43,15 @@ def test_taxi_stops_at_done(method):
 
 
 @pytest.mark.skipif(not TABLES.exists(), reason="the outside cases are not beside this checkout")
-@pytest.mark.parametrize(("name", "discount", "value"), [("riverswim", 0.99, 56687.648917), ("machine_replacement", 0.9, -5.338297)])
+@pytest.mark.parametrize(
+    ("name", "discount", "value"), [("riverswim", 0.99, 56687.648917), ("machine_replacement", 0.9, -5.338297)]
+)
 def test_published_tables(method, name, discount, value):
     table = {}
     with (TABLES / f"{name}_mdp.csv").open() as file:
         for state, action, successor, probability, reward in list(csv.reader(file))[1:]:
             outcome = float(probability), int(successor), float(reward), False
             table.setdefault(int(state), {}).setdefault(int(action), []).append(outcome)
-    assert fastdp.solve(MDP.from_table(table, discount=discount), method=method).value(0) == pytest.approx(value, abs=2e-6)
+    assert fastdp.solve(MDP.from_table(table, discount=discount), method=method).value(0) == pytest.approx(
+        value, abs=2e-6
+    )

@@ -18,7 +18,11 @@ PAID = RNG.integers(-5, 6, (S, A, S)).astype(float)
 R = (P * PAID).sum(axis=2)
 V = RNG.normal(size=S)
 STATES, ACTIONS = np.divmod(np.arange(S * A), A)
-FORMATS = [getattr(sparse, f"{name}_{kind}") for name in ("csr", "csc", "coo", "lil", "dok", "dia", "bsr") for kind in ("array", "matrix")]
+FORMATS = [
+    getattr(sparse, f"{name}_{kind}")
+    for name in ("csr", "csc", "coo", "lil", "dok", "dia", "bsr")
+    for kind in ("array", "matrix")
+]
 
 
 def assert_is(mdp, rewards=R, transitions=P):
@@ -80,7 +84,10 @@ def test_shared_rows_given_and_found():
     states, actions = np.divmod(np.arange(5 * n), 5)
     rows, rewards, values = rng.integers(40, size=5 * n), rng.random(5 * n), rng.random(n)
     expected = (rewards + pool[rows] @ values).reshape(n, 5).max(axis=1)
-    for mdp in MDP.from_pairs(states, actions, pool, rewards, rows), MDP.from_pairs(states, actions, pool[rows], rewards):
+    for mdp in (
+        MDP.from_pairs(states, actions, pool, rewards, rows),
+        MDP.from_pairs(states, actions, pool[rows], rewards),
+    ):
         assert len(mdp.storage.rows) == 40
         np.testing.assert_allclose(fastdp.backup(mdp, values)[0], expected)
 
@@ -89,7 +96,14 @@ def test_large_untidy_rows():
     rng = np.random.default_rng(2)
     n = 30_000
     chances = rng.multinomial(3, [0.25] * 4, n) / 3
-    matrix = sparse.csr_array((chances.ravel(), np.sort(rng.integers(3, size=(n, 4))).ravel() + np.arange(n).repeat(4) // 2, np.arange(n + 1) * 4), (n, n))
+    matrix = sparse.csr_array(
+        (
+            chances.ravel(),
+            np.sort(rng.integers(3, size=(n, 4))).ravel() + np.arange(n).repeat(4) // 2,
+            np.arange(n + 1) * 4,
+        ),
+        (n, n),
+    )
     values = rng.random(n)
     mdp = MDP.from_pairs(np.arange(n), np.zeros(n), matrix, np.zeros(n))
     np.testing.assert_allclose(fastdp.backup(mdp, values)[0], matrix @ values)
@@ -126,12 +140,16 @@ def test_replace():
     for mdp, per_pair, per_transition in (
         (MDP.from_arrays(P, R * 0), lambda r: r, PAID),
         (MDP.from_arrays(P.swapaxes(0, 1), R * 0), lambda r: r, PAID.swapaxes(0, 1)),
-        (MDP.from_pairs(STATES[order], ACTIONS[order], P.reshape(-1, S)[order], order), lambda r: r.ravel()[order], PAID.reshape(-1, S)[order]),
+        (
+            MDP.from_pairs(STATES[order], ACTIONS[order], P.reshape(-1, S)[order], order),
+            lambda r: r.ravel()[order],
+            PAID.reshape(-1, S)[order],
+        ),
     ):
         assert mdp.replace(rewards=per_pair(R)).storage.rows is mdp.storage.rows
         assert_is(mdp.replace(rewards=per_pair(R)))
         assert_is(mdp.replace(rewards=per_transition))
-        fewer = np.where(R == R.max(axis=1, keepdims=True), -np.inf, R)
+        fewer = np.where(R.max(axis=1, keepdims=True) == R, -np.inf, R)
         smaller = mdp.replace(rewards=per_pair(fewer))
         assert_is(smaller, fewer)
         assert_is(smaller.replace(rewards=per_pair(fewer + 1)), fewer + 1)

@@ -31,7 +31,10 @@ def test_bounds_are_true(place, method):
     for seed in range(40):
         table, discount = random_table(np.random.default_rng(seed)), [0.0, 0.5, 0.9][seed % 3]
         mdp, model = MDP.from_table(table, discount=discount), exact_pairs(table)
-        solution, optimum = fastdp.solve(mdp, 0 if seed % 2 else None, method, device=place), exact_optimum(model, discount)
+        solution, optimum = (
+            fastdp.solve(mdp, 0 if seed % 2 else None, method, device=place),
+            exact_optimum(model, discount),
+        )
         followed = exact_values(model, solution.policy.tolist(), discount)
         assert distance(solution.values, optimum) <= solution.error_bound
         assert max(best - value for best, value in zip(optimum, followed, strict=True)) <= solution.policy_loss
@@ -43,13 +46,19 @@ def ragged(shared):
     rng, n = np.random.default_rng(0), 2000
     states = np.repeat(np.arange(n), np.minimum(rng.geometric(0.2, n) - 1, 40))
     count = 50 if shared else len(states)
-    matrix = sparse.csr_array((rng.random(5 * count), rng.integers(n, size=5 * count), np.arange(count + 1) * 5), (count, n))
+    matrix = sparse.csr_array(
+        (rng.random(5 * count), rng.integers(n, size=5 * count), np.arange(count + 1) * 5), (count, n)
+    )
     rows = rng.integers(count, size=len(states)) if shared else None
-    return MDP.from_pairs(states, np.arange(len(states)), matrix, rng.normal(size=len(states)), rows, discount=0.99, normalize=True)
+    return MDP.from_pairs(
+        states, np.arange(len(states)), matrix, rng.normal(size=len(states)), rows, discount=0.99, normalize=True
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("build", [lambda: ragged(False), lambda: ragged(True), lambda: fastdp.problems.grid_world(25, 0.999)])
+@pytest.mark.parametrize(
+    "build", [lambda: ragged(False), lambda: ragged(True), lambda: fastdp.problems.grid_world(25, 0.999)]
+)
 def test_larger_models_agree_and_repeat(place, method, build):
     mdp = build()
     truth = fastdp.solve(mdp, tol=0)

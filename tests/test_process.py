@@ -17,7 +17,9 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
 def python(script, **options):
-    result = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=200, **options)
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=200, **options
+    )
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -45,7 +47,8 @@ def test_ctrl_c_stops_a_solve_that_would_take_days(method):
     script = f"""
         import signal, sys, fastdp
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        mdp = fastdp.MDP.from_pairs([0, 1, 2, 3], [0] * 4, [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]], [1, 0, 5, 7])
+        swaps = [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]]
+        mdp = fastdp.MDP.from_pairs([0, 1, 2, 3], [0] * 4, swaps, [1, 0, 5, 7])
         fastdp.solve(mdp, method="{method}", discount=0.9)
         try:
             fastdp.solve(mdp, method="{method}", discount=1 - 1e-12, progress=True)
@@ -70,7 +73,10 @@ def test_no_folder_to_cache_in(tmp_path):
     blocked.touch()
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     script = "import fastdp; print(fastdp.__file__, fastdp.backup(fastdp.MDP.from_arrays([[[1]]], [2]), [1])[0])"
-    assert python(script, cwd=tmp_path, env=os.environ | folders).split() == [str(tmp_path / "fastdp" / "__init__.py"), "[3.]"]
+    assert python(script, cwd=tmp_path, env=os.environ | folders).split() == [
+        str(tmp_path / "fastdp" / "__init__.py"),
+        "[3.]",
+    ]
 
 
 def test_the_command_starts_without_numpy():

@@ -35,7 +35,9 @@ def test_gauss_seidel_follows_the_order(longest_call, monkeypatch):
     np.testing.assert_allclose(values[1:], [sweep(TABLE, 0.9, old, order) for old in values[:-1]], atol=1e-12)
 
 
-@pytest.mark.parametrize("mdp", [GRID, MDP.from_arrays(np.full((3, 2, 3), 1 / 3), [[1, 0], [0, 2], [3, 1]], discount=0.9)])
+@pytest.mark.parametrize(
+    "mdp", [GRID, MDP.from_arrays(np.full((3, 2, 3), 1 / 3), [[1, 0], [0, 2], [3, 1]], discount=0.9)]
+)
 def test_policy_iteration_evaluates_each_greedy_policy(mdp):
     values = fastdp.solve(mdp, method="policy_iteration", keep_values=True).history.values
     for old, new in zip(values, values[1:], strict=False):  # noqa: RUF007
@@ -47,7 +49,9 @@ def test_history_and_warm_start(method):
     cold = fastdp.solve(GRID, method=method, keep_values=True)
     history = cold.history
     assert history.values.shape == (cold.iterations + 1, 36)
-    assert len(history.change) == len(history.error_bound) == len(history.seconds) == len(history.step) == cold.iterations
+    assert (
+        len(history.change) == len(history.error_bound) == len(history.seconds) == len(history.step) == cold.iterations
+    )
     assert history.error_bound[-1] == cold.error_bound
     assert (np.diff(history.seconds) >= 0).all()
     np.testing.assert_allclose(history.change, np.abs(np.diff(history.values, axis=0)).max(axis=1), atol=1e-12)
@@ -61,7 +65,9 @@ def test_caps(method):
     for cap, message in ({"max_iterations": 2}, "2 iterations"), ({"seconds": 0}, "0 seconds"):
         with pytest.raises(NotConvergedError, match=message) as caught:
             fastdp.solve(mdp, method=method, **cap)
-        assert np.abs(caught.value.solution.values - fastdp.solve(mdp).values).max() <= caught.value.solution.error_bound
+        assert (
+            np.abs(caught.value.solution.values - fastdp.solve(mdp).values).max() <= caught.value.solution.error_bound
+        )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -75,12 +81,16 @@ def test_large_runs_repeat_and_agree_across_threads(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_ties_go_to_the_lowest_action(method):
-    solution = fastdp.solve(MDP.from_arrays([[[1], [1], [1], [1]]], [[0.2, 0.3, 0.1 + 0.2, 0.3]]), method=method, discount=0.5)
+    solution = fastdp.solve(
+        MDP.from_arrays([[[1], [1], [1], [1]]], [[0.2, 0.3, 0.1 + 0.2, 0.3]]), method=method, discount=0.5
+    )
     assert (solution.action(0), solution.optimal_actions(0)) == (1, [1, 2, 3])
 
 
 def test_costs_are_reported_as_costs():
-    costs = [[[(p, j, -r, done) for p, j, r, done in outcomes] for outcomes in state.values()] for state in TABLE.values()]
+    costs = [
+        [[(p, j, -r, done) for p, j, r, done in outcomes] for outcomes in state.values()] for state in TABLE.values()
+    ]
     low = fastdp.solve(MDP.from_table(costs, discount=0.9, minimize=True), keep_values=True)
     high = fastdp.solve(GRID, keep_values=True)
     assert (low.values == -high.values).all()
@@ -93,7 +103,9 @@ def test_q_values_and_frame():
     solution = fastdp.solve(GRID)
     q = solution.q_values()
     for action in range(4):
-        np.testing.assert_allclose(q[:35, action], sweep(TABLE, 0.9, solution.values, policy=np.eye(4)[[action] * 36])[:35])
+        np.testing.assert_allclose(
+            q[:35, action], sweep(TABLE, 0.9, solution.values, policy=np.eye(4)[[action] * 36])[:35]
+        )
     assert (solution.q_values(7) == q[7]).all()
     assert solution.to_frame().loc[7].tolist() == [7, solution.value(7), solution.action(7)]
     with pytest.raises(ModelError, match="no state -1"):
@@ -103,7 +115,14 @@ def test_q_values_and_frame():
 def test_policy_forms():
     solution = fastdp.solve(GRID)
     table = np.eye(4)[solution.policy]
-    for policy in solution, solution.policy, table, solution.action, table.__getitem__, dict(enumerate(solution.policy[:35])):
+    for policy in (
+        solution,
+        solution.policy,
+        table,
+        solution.action,
+        table.__getitem__,
+        dict(enumerate(solution.policy[:35])),
+    ):
         np.testing.assert_allclose(fastdp.evaluate(GRID, policy).values, solution.values, atol=2e-6)
     mixed, values = np.random.default_rng(0).dirichlet(np.ones(4), 36), np.arange(36.0)
     new, likeliest = fastdp.backup(GRID, values, mixed)
@@ -137,7 +156,13 @@ def test_bad_arguments(call, message):
 
 @pytest.mark.parametrize(
     ("where", "wanted", "shown"),
-    [("terminal", None, True), ("notebook", None, True), ("pipe", None, False), ("terminal", False, False), ("pipe", True, True)],
+    [
+        ("terminal", None, True),
+        ("notebook", None, True),
+        ("pipe", None, False),
+        ("terminal", False, False),
+        ("pipe", True, True),
+    ],
 )
 def test_progress_bar(where, wanted, shown, monkeypatch):
     stream = type("Stream", (io.StringIO,), {"isatty": lambda _: where == "terminal"})()

@@ -26,7 +26,9 @@ def test_the_grid():
 def test_solvers_reach_the_optimum(solver):
     grid = GridWorldMDP(4, 0.9)
     values, policy, _ = solver(grid)
-    assert distance(values, exact_optimum(exact_pairs([list(state.values()) for state in grid.P.values()]), 0.9)) <= 1e-6
+    assert (
+        distance(values, exact_optimum(exact_pairs([list(state.values()) for state in grid.P.values()]), 0.9)) <= 1e-6
+    )
     np.testing.assert_allclose(fastdp.policy_evaluation(grid, policy), values, atol=2e-6)
     assert (policy == fastdp.extract_greedy_policy(grid, values)).all()
     assert policy[15].tolist() == [1, 0, 0, 0]

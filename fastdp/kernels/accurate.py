@@ -24,14 +24,23 @@ def _add(high: float, low: float, term: float) -> tuple[float, float]:
 @parallel
 @strict
 def weighted_means(
-    chunk: int, start: int, stop: int, ptr: Array, weights: Array, rewards: Array, absent: float,
-    input_error: float, means: Array, varies: Array, errors: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    ptr: Array,
+    weights: Array,
+    rewards: Array,
+    absent: float,
+    input_error: float,
+    means: Array,
+    varies: Array,
+    errors: Array,
 ) -> None:
     """Average each row's rewards in double length, and find the `errors` that `REWARD_ERROR` leaves uncovered.
 
-    `varies` marks the rows whose rewards differ. A reward that is not finite becomes the row's mean, `absent` before any other. A row with invalid
-    weights gets 0, so that the check of the rows is the one to report it. `input_error` is the share by
-    which the terms may be wrong already.
+    `varies` marks the rows whose rewards differ. A reward that is not finite becomes the row's mean, `absent`
+    before any other. A row with invalid weights gets 0, so that the check of the rows is the one to report it.
+    `input_error` is the share by which the terms may be wrong already.
     """
     for row in range(start, stop):
         first, last = uint64(ptr[row]), uint64(ptr[row + uint64(1)])
@@ -66,8 +75,15 @@ def weighted_means(
 @parallel
 @strict
 def centred_rows(
-    chunk: int, start: int, stop: int, ptr: Array, successors: Array, probabilities: Array, endings: Array,
-    values: Array, out: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    endings: Array,
+    values: Array,
+    out: Array,
 ) -> None:
     """Write each row's expected value as (a centre, the offset from it, the size of the offset's terms).
 
@@ -91,8 +107,20 @@ def centred_rows(
 @parallel
 @strict
 def advantages(
-    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, errors: Array, centred: Array,
-    row_error: float, discount: float, values: Array, reach: float, out: Array, slack: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    state_ptr: Array,
+    rewards: Array,
+    pair_row: Array,
+    errors: Array,
+    centred: Array,
+    row_error: float,
+    discount: float,
+    values: Array,
+    reach: float,
+    out: Array,
+    slack: Array,
 ) -> None:
     """Compute reward + discount * E[values] - value for each pair, and the largest error that can matter.
 
@@ -121,7 +149,13 @@ def advantages(
 
 @strict
 def bound_sweeps(
-    extents: Array, discount: float, ends: bool, row_error: float, slack: float, tie_share: float, offset_size: float,
+    extents: Array,
+    discount: float,
+    ends: bool,
+    row_error: float,
+    slack: float,
+    tie_share: float,
+    offset_size: float,
     out: Array,
 ) -> None:
     """Turn each sweep's extent into (shift, error, floor, loss, size), as `solvers.bounds` explains."""

@@ -68,7 +68,13 @@ def _expectation(
 
 @serial
 def _expect(
-    chunk: int, start: int, stop: int, row_ptr: Array, successors: Array, probabilities: Array, values: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    values: Array,
     expected: Array,
 ) -> None:
     for row in range(start, stop):
@@ -77,9 +83,23 @@ def _expect(
 
 @serial
 def _backup(
-    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array,
-    successors: Array, probabilities: Array, expected: Array, discount: float, tie_share: float, tie_gap: float,
-    values: Array, out: Array, choice: Array, extents: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    state_ptr: Array,
+    rewards: Array,
+    pair_row: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    expected: Array,
+    discount: float,
+    tie_share: float,
+    tie_gap: float,
+    values: Array,
+    out: Array,
+    choice: Array,
+    extents: Array,
 ) -> None:
     """Write each state's best value, and choose the first pair that no later one beats by more than a tie."""
     extent = NO_EXTENT
@@ -108,8 +128,17 @@ def _backup(
 @parallel
 @serial
 def follow(
-    chunk: int, start: int, stop: int, rewards: Array, row_ptr: Array, successors: Array, probabilities: Array,
-    discount: float, values: Array, out: Array, sweeps: int,
+    chunk: int,
+    start: int,
+    stop: int,
+    rewards: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    values: Array,
+    out: Array,
+    sweeps: int,
 ) -> None:
     """Back up a model in which state i has only pair i and row i, measuring nothing.
 
@@ -117,7 +146,9 @@ def follow(
     """
     for _ in range(sweeps):
         for state in range(start, stop):
-            out[state] = rewards[state] + discount * _expectation(row_ptr, successors, probabilities, values, state, None)
+            out[state] = rewards[state] + discount * _expectation(
+                row_ptr, successors, probabilities, values, state, None
+            )
         values, out = out, values
 
 
@@ -133,8 +164,17 @@ def measure(chunk: int, start: int, stop: int, old: Array, new: Array, extents: 
 @parallel
 @serial
 def staying(
-    chunk: int, start: int, stop: int, state_ptr: Array, pair_row: Array, row_ptr: Array, successors: Array,
-    probabilities: Array, discount: float, reach: int, stretch: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    state_ptr: Array,
+    pair_row: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    reach: int,
+    stretch: Array,
 ) -> None:
     """Find by how much each pair's step stretches, if the `reach` states from its own on are taken to move with it."""
     for state in range(start, stop):
@@ -147,8 +187,20 @@ def staying(
 
 @serial
 def _sweep(
-    start: int, stop: int, state_ptr: Array, rewards: Array, row_ptr: Array, successors: Array,
-    probabilities: Array, discount: float, order: Array, values: Array, choice: Array, pair_row: Array | None, stretch: Array | None, block: Block | None,
+    start: int,
+    stop: int,
+    state_ptr: Array,
+    rewards: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    order: Array,
+    values: Array,
+    choice: Array,
+    pair_row: Array | None,
+    stretch: Array | None,
+    block: Block | None,
 ) -> Extent:
     """Each None takes a test out of the inner loop."""
     extent = NO_EXTENT
@@ -171,9 +223,21 @@ def _sweep(
 
 @serial
 def _relax(
-    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array,
-    successors: Array, probabilities: Array, discount: float, order: Array, stretch: Array, values: Array,
-    choice: Array, extents: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    state_ptr: Array,
+    rewards: Array,
+    pair_row: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    order: Array,
+    stretch: Array,
+    values: Array,
+    choice: Array,
+    extents: Array,
 ) -> None:
     """Update states in place: through `order`, and with each pair's step times its `stretch`, if those are given.
 
@@ -200,9 +264,22 @@ backup = parallel(_backup)
 
 @serial
 def iterate(
-    state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array, successors: Array, probabilities: Array,
-    expected: Array, discount: float, tie_share: float, tie_gap: float, values: Array, out: Array, choice: Array,
-    extents: Array, enough: float, centre: bool,
+    state_ptr: Array,
+    rewards: Array,
+    pair_row: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    expected: Array,
+    discount: float,
+    tie_share: float,
+    tie_gap: float,
+    values: Array,
+    out: Array,
+    choice: Array,
+    extents: Array,
+    enough: float,
+    centre: bool,
 ) -> int:
     """Back a small model up once for each row of `extents`, to and fro between `values` and `out`.
 
@@ -212,8 +289,23 @@ def iterate(
     for sweep in range(len(extents)):
         _expect(sweep, zero, uint64(len(expected)), row_ptr, successors, probabilities, values, expected)
         _backup(
-            sweep, zero, n_states, state_ptr, rewards, pair_row, row_ptr, successors, probabilities, expected,
-            discount, tie_share, tie_gap, values, out, choice, extents,
+            sweep,
+            zero,
+            n_states,
+            state_ptr,
+            rewards,
+            pair_row,
+            row_ptr,
+            successors,
+            probabilities,
+            expected,
+            discount,
+            tie_share,
+            tie_gap,
+            values,
+            out,
+            choice,
+            extents,
         )
         values, out = out, values
         fall, rise = extents[sweep, 0], extents[sweep, 1]
@@ -224,14 +316,38 @@ def iterate(
 
 @serial
 def relax_often(
-    state_ptr: Array, rewards: Array, pair_row: Array, row_ptr: Array, successors: Array, probabilities: Array,
-    discount: float, order: Array, stretch: Array, values: Array, choice: Array, extents: Array, enough: float,
+    state_ptr: Array,
+    rewards: Array,
+    pair_row: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    order: Array,
+    stretch: Array,
+    values: Array,
+    choice: Array,
+    extents: Array,
+    enough: float,
 ) -> int:
     """Sweep a small model in place once for each row of `extents`, or until no change exceeds `enough`."""
     for sweep in range(len(extents)):
         _relax(
-            sweep, uint64(0), uint64(len(values)), state_ptr, rewards, pair_row, row_ptr, successors, probabilities,
-            discount, order, stretch, values, choice, extents,
+            sweep,
+            uint64(0),
+            uint64(len(values)),
+            state_ptr,
+            rewards,
+            pair_row,
+            row_ptr,
+            successors,
+            probabilities,
+            discount,
+            order,
+            stretch,
+            values,
+            choice,
+            extents,
         )
         if max(extents[sweep, 0], extents[sweep, 1]) <= enough:
             return sweep + 1

@@ -14,8 +14,17 @@ AHEAD = uint64(12)
 @parallel
 @serial
 def scan_pairs(
-    chunk: int, start: int, stop: int, states: Array, actions: Array, rewards: Array, sign: float,
-    state_ptr: Array, out_actions: Array, out_rewards: Array, top_action: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    states: Array,
+    actions: Array,
+    rewards: Array,
+    sign: float,
+    state_ptr: Array,
+    out_actions: Array,
+    out_rewards: Array,
+    top_action: Array,
 ) -> None:
     """Copy pairs that are valid, finite and strictly sorted. Only then is `top_action[chunk]` written."""
     n_states = len(state_ptr) - 1
@@ -38,9 +47,22 @@ def scan_pairs(
 @parallel
 @serial
 def store_rows(
-    chunk: int, start: int, stop: int, wanted: Array, ptr: Array, successors: Array, probabilities: Array,
-    n_states: int, normalize: bool, out_ptr: Array, out_successors: Array, out_probabilities: Array,
-    out_endings: Array, cursor: Array, width: Array, fault: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    wanted: Array,
+    ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    n_states: int,
+    normalize: bool,
+    out_ptr: Array,
+    out_successors: Array,
+    out_probabilities: Array,
+    out_endings: Array,
+    cursor: Array,
+    width: Array,
+    fault: Array,
 ) -> None:
     """Copy the `wanted` rows (all, if empty): zeros dropped, neighbouring repeats merged, sums made 1.
 
@@ -125,9 +147,21 @@ def count_entries(chunk: int, start: int, stop: int, wanted: Array, ptr: Array, 
 @parallel
 @serial
 def gather_rows(
-    chunk: int, start: int, stop: int, wanted: Array, ptr: Array, successors: Array, probabilities: Array,
-    rewards: Array, renamed: Array, padded: int, cursor: Array, out_ptr: Array, out_successors: Array,
-    out_probabilities: Array, out_rewards: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    wanted: Array,
+    ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    rewards: Array,
+    renamed: Array,
+    padded: int,
+    cursor: Array,
+    out_ptr: Array,
+    out_successors: Array,
+    out_probabilities: Array,
+    out_rewards: Array,
 ) -> None:
     """Copy the `wanted` rows of a checked model, and their rewards and new state numbers if those are given.
 
@@ -194,8 +228,15 @@ def find_pairs(state_ptr: Array, actions: Array, wanted: Array, pairs: Array) ->
 
 @serial
 def pick_rows(
-    choice: Array, pair_row: Array, rewards: Array, ptr: Array, places: Array, taken: Array, out_rewards: Array,
-    used: Array, out_places: Array,
+    choice: Array,
+    pair_row: Array,
+    rewards: Array,
+    ptr: Array,
+    places: Array,
+    taken: Array,
+    out_rewards: Array,
+    used: Array,
+    out_places: Array,
 ) -> tuple[int, int, int]:
     """List the row and reward of each chosen pair, the distinct rows as first `used`, and each one's place there.
 
@@ -207,7 +248,11 @@ def pick_rows(
         row, length, taken[state], out_rewards[state] = len(places) - 1, 0, NONE, 0.0
         if choice[state] != NONE:
             row = np.int64(pair_row[choice[state]])
-            length, taken[state], out_rewards[state] = np.int64(ptr[row + 1]) - np.int64(ptr[row]), row, rewards[choice[state]]
+            length, taken[state], out_rewards[state] = (
+                np.int64(ptr[row + 1]) - np.int64(ptr[row]),
+                row,
+                rewards[choice[state]],
+            )
         if places[row] == NONE:
             places[row], used[n_used] = n_used, taken[state]
             n_used, distinct = n_used + 1, distinct + length

@@ -39,9 +39,28 @@ def measure_blocks(order: Array, blocks: Array, cuts: Array, ptr: Array, fill: i
 @parallel
 @serial
 def factor(
-    chunk: int, start: int, stop: int, row_ptr: Array, successors: Array, probabilities: Array, discount: float, order: Array, rank: Array,
-    blocks: Array, fill: int, tolerance: float, weights: Array, pending: Array, later: Array, leaks: Array,
-    ptr: Array, columns: Array, factors: Array, scales: Array, progress: Array, budget: int,
+    chunk: int,
+    start: int,
+    stop: int,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    order: Array,
+    rank: Array,
+    blocks: Array,
+    fill: int,
+    tolerance: float,
+    weights: Array,
+    pending: Array,
+    later: Array,
+    leaks: Array,
+    ptr: Array,
+    columns: Array,
+    factors: Array,
+    scales: Array,
+    progress: Array,
+    budget: int,
 ) -> None:
     """Factor a chunk of blocks, until `budget` runs out.
 
@@ -49,7 +68,12 @@ def factor(
 
     Each half of a row may grow by `fill` entries. `weights`, by place, starts and ends as zeros.
     """
-    block, place, row, at = progress[chunk, 0], uint64(progress[chunk, 1]), uint64(progress[chunk, 2]), uint64(progress[chunk, 3])
+    block, place, row, at = (
+        progress[chunk, 0],
+        uint64(progress[chunk, 1]),
+        uint64(progress[chunk, 2]),
+        uint64(progress[chunk, 3]),
+    )
     work, drops, spare, base = 0, 0, progress[chunk, 6], uint64(blocks[start, 0] + chunk) if start < stop else start
     while block < np.int64(stop) and work < budget:
         begin, end = uint64(blocks[block, 0]), uint64(blocks[block, 1])
@@ -68,7 +92,10 @@ def factor(
             if other != place and weight > 0:
                 fresh = weights[other] == 0
                 pending[n_pending], later[n_later] = other, other
-                n_pending, n_later = n_pending + uint64(fresh & (other < place)), n_later + uint64(fresh & (other > place))
+                n_pending, n_later = (
+                    n_pending + uint64(fresh & (other < place)),
+                    n_later + uint64(fresh & (other > place)),
+                )
                 weights[other] += weight
                 largest = max(largest, weight)
         leak = max(leak, 1 - discount)
@@ -97,7 +124,10 @@ def factor(
                 onward, share = uint64(rank[columns[entry]]), weight * factors[entry]
                 fresh = (weights[onward] == 0) & (share > 0)
                 pending[n_pending], later[n_later] = onward, onward
-                n_pending, n_later = n_pending + uint64(fresh & (onward < place)), n_later + uint64(fresh & (onward > place))
+                n_pending, n_later = (
+                    n_pending + uint64(fresh & (onward < place)),
+                    n_later + uint64(fresh & (onward > place)),
+                )
                 weights[onward] += share
             work += np.int64(upper_end - upper + (n_pending - base)) + 4
         weights[place], ptr[row, 1] = 0.0, at
@@ -134,8 +164,18 @@ def factor(
 
 @serial
 def substitute(
-    row_ptr: Array, successors: Array, probabilities: Array, discount: float, order: Array, blocks: Array,
-    ptr: Array, columns: Array, factors: Array, scales: Array, b: Array, x: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    order: Array,
+    blocks: Array,
+    ptr: Array,
+    columns: Array,
+    factors: Array,
+    scales: Array,
+    b: Array,
+    x: Array,
 ) -> None:
     done, row = uint64(0), uint64(0)
     for block in range(len(blocks) + 1):

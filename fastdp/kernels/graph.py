@@ -12,8 +12,18 @@ PLACED = np.uint32(NONE - 1)
 @parallel
 @serial
 def likely_moves(
-    chunk: int, start: int, stop: int, state_ptr: Array, rewards: Array, row_ptr: Array, successors: Array,
-    probabilities: Array, discount: float, moves: Array, counts: Array, appeal: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    state_ptr: Array,
+    rewards: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    moves: Array,
+    counts: Array,
+    appeal: Array,
 ) -> None:
     """List, from each state's first entry on, the (target, pair) where its actions most likely lead, itself aside.
 
@@ -38,7 +48,14 @@ def likely_moves(
 
 @serial
 def reverse(
-    start: int, stop: int, at: int, moves: Array, counts: Array, rewards: Array, cursor: Array, sources: Array,
+    start: int,
+    stop: int,
+    at: int,
+    moves: Array,
+    counts: Array,
+    rewards: Array,
+    cursor: Array,
+    sources: Array,
     paid: Array,
 ) -> int:
     """Advance the `cursor` of each move's target, and file the move there if there is room. Return the next move."""
@@ -74,8 +91,17 @@ def _sift(heap: Array, keys: Array, places: Array, size: int, place: int, state:
 
 @serial
 def best_first(
-    ptr: Array, sources: Array, paid: Array, discount: float, seeds: Array, keys: Array, places: Array, heap: Array,
-    order: Array, progress: Array, budget: int,
+    ptr: Array,
+    sources: Array,
+    paid: Array,
+    discount: float,
+    seeds: Array,
+    keys: Array,
+    places: Array,
+    heap: Array,
+    order: Array,
+    progress: Array,
+    budget: int,
 ) -> bool:
     """Extend `order` as Dijkstra's method does, by the state whose best move into it is worth most.
 
@@ -125,7 +151,14 @@ def components(
     number) for the search; the states that wait for their component stand at the back of `order`.
     """
     n_states = len(order)
-    root, depth, number, placed, waiting, n_blocks = progress[0], progress[1], progress[2], progress[3], progress[4], progress[5]
+    root, depth, number, placed, waiting, n_blocks = (
+        progress[0],
+        progress[1],
+        progress[2],
+        progress[3],
+        progress[4],
+        progress[5],
+    )
     while budget > 0 and (depth > 0 or root < n_states):
         budget -= 1
         if depth == 0:
@@ -176,7 +209,14 @@ def components(
             blocks[n_blocks, 0], blocks[n_blocks, 1] = placed, placed + size + 1
             n_blocks += 1
         placed, waiting = placed + size + 1, waiting - size
-    progress[0], progress[1], progress[2], progress[3], progress[4], progress[5] = root, depth, number, placed, waiting, n_blocks
+    progress[0], progress[1], progress[2], progress[3], progress[4], progress[5] = (
+        root,
+        depth,
+        number,
+        placed,
+        waiting,
+        n_blocks,
+    )
     return budget > 0
 
 

@@ -35,6 +35,8 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
         address, flag = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer()), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         read, keep, not_code = flag(0), flag(3), flag(1)
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, read, keep, not_code])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, read, keep, not_code]
+        )
 
     return types.void(array, types.uint64), emit

@@ -29,7 +29,13 @@ def serial(function: Kernel, **options: Any) -> Kernel:
 
     Kernels allocate nothing, so numba's reference counting is off: it costs up to five times in short loops.
     """
-    options = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False} | options
+    options = {
+        "nogil": True,
+        "no_cfunc_wrapper": True,
+        "error_model": "numpy",
+        "fastmath": {"contract"},
+        "_nrt": False,
+    } | options
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:
@@ -105,7 +111,7 @@ def frozen(array: Array, dtype: Any = None) -> Array:
     """Return a contiguous read-only view. Kernels take model data in this one form, so each compiles once."""
     view = np.ascontiguousarray(array, dtype)
     view = view.view() if view.flags.aligned else view.copy()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -39,8 +39,18 @@ def hash_rows(rows: Array, ptr: Array, successors: Array, bits: Array, hashes: A
 @parallel
 @serial
 def group_rows(
-    chunk: int, start: int, stop: int, wanted: Array, ptr: Array, successors: Array, bits: Array,
-    tables: Array, followers: Array, groups: Array, leaders: Array, counts: Array,
+    chunk: int,
+    start: int,
+    stop: int,
+    wanted: Array,
+    ptr: Array,
+    successors: Array,
+    bits: Array,
+    tables: Array,
+    followers: Array,
+    groups: Array,
+    leaders: Array,
+    counts: Array,
 ) -> None:
     """Number each chunk's distinct rows from `start` on, as first met; `leaders` gets one row of each number.
 

@@ -20,7 +20,9 @@ def dot(chunk: int, start: int, stop: int, x: Array, y: Array, sums: Array) -> N
 
 @parallel
 @serial
-def combine(chunk: int, start: int, stop: int, a: float, x: Array, b: float, y: Array, out: Array, sizes: Array) -> None:
+def combine(
+    chunk: int, start: int, stop: int, a: float, x: Array, b: float, y: Array, out: Array, sizes: Array
+) -> None:
     """Write `a * x + b * y`, and find its largest size: NaN if there is one."""
     # Sizes order as their bits do, and a maximum of integers can use vector instructions.
     top = 0

@@ -25,7 +25,9 @@ class Origin(FrozenArrays):
     form: Form
     n_actions: int
     actions: Array  # uint32 (pairs,)
-    places: Array | None  # (pairs,): each pair's place in a flat array of rewards; None if that is its own, or for a table
+    places: (
+        Array | None
+    )  # (pairs,): each pair's place in a flat array of rewards; None if that is its own, or for a table
     rows: Array | None  # (pairs,): each pair's row among the caller's; None if it is its own
     dropped: Array  # (n, 4): the state, action, place and row of each pair that an infinite reward made absent
     outcomes: Outcomes | None  # the caller's rows that can end or whose reward varies; the others are empty
@@ -58,7 +60,9 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
         actions=pairs.actions,
         places=pairs.source if places is None else None,
         rows=wanted,
-        dropped=_describe(np.isinf(rewards) if pairs.source is not None else [], given.states, given.actions, places, given.rows),
+        dropped=_describe(
+            np.isinf(rewards) if pairs.source is not None else [], given.states, given.actions, places, given.rows
+        ),
         outcomes=means and _keep(outcomes, means.varies, storage, wanted),
     )
     return storage, origin
@@ -128,7 +132,9 @@ def _check_rows(given: Given, minimize: bool) -> None:
         )
 
 
-def _per_transition(outcomes: Outcomes, matrices: list[Any] | None, minimize: bool, error: float) -> tuple[Outcomes, Means]:
+def _per_transition(
+    outcomes: Outcomes, matrices: list[Any] | None, minimize: bool, error: float
+) -> tuple[Outcomes, Means]:
     """Attach the rewards in `matrices`, if any, to the outcomes, and average them by row."""
     absent = np.inf if minimize else -np.inf
     if matrices is not None:

@@ -95,7 +95,9 @@ def integers(given: Any, name: str) -> Array:
 
 def is_matrix_list(given: Any) -> bool:
     """Tell a sequence of 2-D arrays or sparse matrices from a nested list or a plain array."""
-    listed = isinstance(given, Sequence) or (isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1)
+    listed = isinstance(given, Sequence) or (
+        isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
+    )
     return listed and any(getattr(item, "ndim", None) == 2 for item in given)
 
 
@@ -114,13 +116,17 @@ def matrices(given: Any, name: str) -> tuple[list[Any], tuple[int, ...]]:
 def read_rows(parts: list[Any]) -> Outcomes:
     """Stack matrices, with all their leading axes flattened into rows."""
     check_size(sum(int(np.prod(part.shape[:-1])) for part in parts), MAX_ENTRIES, "rows")
-    blocks = [block for part in parts for block in ([_sparse_rows(part)] if sparse.issparse(part) else _dense_rows(part))]
+    blocks = [
+        block for part in parts for block in ([_sparse_rows(part)] if sparse.issparse(part) else _dense_rows(part))
+    ]
     if len(blocks) == 1:
         return blocks[0]
     starts = np.cumsum([0] + [len(block.successors) for block in blocks])
     check_size(starts[-1], MAX_ENTRIES, "transitions")
     return Outcomes(
-        np.concatenate([np.zeros(1, np.uint32)] + [b.ptr[1:] + np.uint32(at) for b, at in zip(blocks, starts, strict=False)]),
+        np.concatenate(
+            [np.zeros(1, np.uint32)] + [b.ptr[1:] + np.uint32(at) for b, at in zip(blocks, starts, strict=False)]
+        ),
         np.concatenate([block.successors for block in blocks]),
         np.concatenate([block.probabilities for block in blocks]),
         NO_NUMBERS,
@@ -136,7 +142,9 @@ def read_entries(parts: list[Any], outcomes: Outcomes) -> Array:
         first_row += n_rows
         if sparse.issparse(part):
             given = _sparse_rows(part)
-            if np.array_equal(given.ptr, ptr - ptr[0]) and np.array_equal(given.successors, outcomes.successors[ptr[0] : ptr[-1]]):
+            if np.array_equal(given.ptr, ptr - ptr[0]) and np.array_equal(
+                given.successors, outcomes.successors[ptr[0] : ptr[-1]]
+            ):
                 part = _as_csr(given, n_columns, copy=False)
                 if part.has_canonical_format:
                     found[ptr[0] : ptr[-1]] = given.probabilities
@@ -202,7 +210,7 @@ def _dense_rows(array: Array) -> list[Outcomes]:
         cuts = split(len(matrix), None, lambda row: row * array.shape[-1])
         counts = np.zeros(len(matrix) + 1, np.int64)
         build.count_nonzero(cuts, matrix, counts[1:])
-        check_size(counts.sum(), MAX_ENTRIES, "transitions")
+        check_size(int(counts.sum()), MAX_ENTRIES, "transitions")
         ptr = counts.cumsum().astype(np.uint32)
         columns, data = np.empty(ptr[-1], np.uint32), np.empty(ptr[-1])
         build.compress(cuts, matrix, ptr, columns, data)

@@ -33,8 +33,16 @@ class MDP:
 
     @classmethod
     def from_pairs(
-        cls, states: Any, actions: Any, transitions: Any, rewards: Any, rows: Any = None, *,
-        discount: float = 1.0, minimize: bool = False, normalize: bool = False,
+        cls,
+        states: Any,
+        actions: Any,
+        transitions: Any,
+        rewards: Any,
+        rows: Any = None,
+        *,
+        discount: float = 1.0,
+        minimize: bool = False,
+        normalize: bool = False,
     ) -> MDP:
         """Build from one entry for each feasible pair, in any order.
 
@@ -46,8 +54,14 @@ class MDP:
 
     @classmethod
     def from_arrays(
-        cls, transitions: Any, rewards: Any, layout: str | None = None, *,
-        discount: float = 1.0, minimize: bool = False, normalize: bool = False,
+        cls,
+        transitions: Any,
+        rewards: Any,
+        layout: str | None = None,
+        *,
+        discount: float = 1.0,
+        minimize: bool = False,
+        normalize: bool = False,
     ) -> MDP:
         """Build from an (S, A, S) array (`layout="sas"`), or an (A, S, S) array or list of A matrices (`"ass"`).
 
@@ -80,7 +94,9 @@ class MDP:
         if rewards is not None:
             storage, origin = with_rewards(storage, origin, rewards, self.minimize)
         analysis = self.analysis if storage.state_ptr is self.storage.state_ptr else {}
-        return MDP(storage, origin, self.discount if discount is None else check_discount(discount), self.minimize, analysis)
+        return MDP(
+            storage, origin, self.discount if discount is None else check_discount(discount), self.minimize, analysis
+        )
 
     @property
     def n_states(self) -> int:

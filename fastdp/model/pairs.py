@@ -32,7 +32,7 @@ def arrange(n_states: int, states: Array, actions: Array, rewards: Array, minimi
         stranded[states[source]] = False
         if stranded.any():
             raise ModelError(
-                f"state {stranded.argmax()}: every action has a {'cost' if minimize else 'reward'} of {-sign * np.inf}, "
+                f"state {stranded.argmax()}: every action has {'a cost of inf' if minimize else 'a reward of -inf'}, "
                 "which marks it absent; give one a finite value (0 and a self-loop, for a terminal state)"
             )
     pairs = _scan(n_states, states[source], actions[source], rewards[source], sign)
@@ -59,7 +59,10 @@ def _check(n_states: int, states: Array, actions: Array, rewards: Array, sign: f
         ((states < 0) | (states >= n_states), f"the state is out of range; states run from 0 to {n_states - 1}"),
         ((actions < 0) | (actions > build.MAX_ACTION), f"actions must run from 0 to at most {build.MAX_ACTION:,}"),
         (np.isnan(rewards), f"the {word} is NaN; give a number, or {-sign * np.inf} to mark the action absent"),
-        (rewards == sign * np.inf, f"the {word} is {sign * np.inf}; only {-sign * np.inf}, for absent, may be infinite"),
+        (
+            rewards == sign * np.inf,
+            f"the {word} is {sign * np.inf}; only {-sign * np.inf}, for absent, may be infinite",
+        ),
     )
     for bad, cause in faults:
         if bad.any():
@@ -76,5 +79,7 @@ def _sorted(n_states: int, states: Array, actions: Array) -> Array:
     if grid.nnz < len(states):
         keys, counts = np.unique(states << 31 | actions, return_counts=True)
         state, action = divmod(int(keys[counts.argmax()]), 2**31)
-        raise ModelError(f"state {state}, action {action}: the pair is repeated; give each pair once, with all its outcomes")
+        raise ModelError(
+            f"state {state}, action {action}: the pair is repeated; give each pair once, with all its outcomes"
+        )
     return np.asarray(grid.data)

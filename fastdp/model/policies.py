@@ -93,7 +93,9 @@ def _tabulate(mdp: MDP, choose: Any) -> Array:
             continue
         row = numbers(chosen, f"state {state}: the policy")
         if chosen is None or row.shape not in ((), (mdp.n_actions,)):
-            raise ModelError(f"state {state}: the policy gives {chosen!r}; give an action, or {mdp.n_actions} probabilities")
+            raise ModelError(
+                f"state {state}: the policy gives {chosen!r}; give an action, or {mdp.n_actions} probabilities"
+            )
         if row.ndim == 0:
             actions[state] = row
             continue
@@ -107,7 +109,9 @@ def _tabulate(mdp: MDP, choose: Any) -> Array:
 def _absent(mdp: MDP, state: int, action: int) -> ModelError:
     present = mdp.origin.actions[mdp.storage.state_ptr[state] : mdp.storage.state_ptr[state + 1]]
     listed = np.array2string(present, separator=", ", threshold=12)
-    return ModelError(f"state {state}, action {action}: the policy takes an action that is absent; choose among {listed}")
+    return ModelError(
+        f"state {state}, action {action}: the policy takes an action that is absent; choose among {listed}"
+    )
 
 
 def _stochastic(mdp: MDP, table: Array, spread: bool) -> Policy:
@@ -116,11 +120,15 @@ def _stochastic(mdp: MDP, table: Array, spread: bool) -> Policy:
     invalid = ~((table >= 0) & (table < np.inf)) & acts[:, None]
     if invalid.any():
         state, action = np.argwhere(invalid)[0]
-        raise ModelError(f"state {state}, action {action}: the policy's probability is {table[state, action]}; give 0 to 1")
+        raise ModelError(
+            f"state {state}, action {action}: the policy's probability is {table[state, action]}; give 0 to 1"
+        )
     with np.errstate(all="ignore"):
         sums = table.sum(axis=1)
     if (wrong := acts & (np.abs(sums - 1) > build.ROW_SUM_TOLERANCE)).any():
-        raise ModelError(f"state {wrong.argmax()}: the policy's probabilities sum to {sums[wrong.argmax()]:.9g}; make it 1")
+        raise ModelError(
+            f"state {wrong.argmax()}: the policy's probabilities sum to {sums[wrong.argmax()]:.9g}; make it 1"
+        )
     weights = table[states, mdp.origin.actions]
     taken = np.bincount(states[weights > 0], minlength=mdp.n_states)
     if spread:
@@ -154,5 +162,7 @@ def _mix(storage: Storage, weights: Array) -> Storage:
     state_ptr = np.arange(n_states + 1, dtype=np.uint32)
     errors = means.errors
     if storage.slack:
-        errors = 1.01 * np.bincount(states[pairs], shares * storage.errors[pairs], n_states) + (errors if len(errors) else 0)
+        errors = 1.01 * np.bincount(states[pairs], shares * storage.errors[pairs], n_states) + (
+            errors if len(errors) else 0
+        )
     return Storage(state_ptr, means.rewards, NO_INDICES, mixed_rows, storage.ends, 0.0, NO_NUMBERS).with_errors(errors)

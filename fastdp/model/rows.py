@@ -23,11 +23,17 @@ def store_rows(
         cuts = split(len(wanted), None, lambda row: row * length)
         starts = entries_before(cuts, wanted, outcomes.ptr)
     count, stops = int(cuts[-1]), starts[:-1].copy()
-    ptr, successors, probabilities = np.empty(count + 1, np.uint32), np.empty(starts[-1], np.uint32), np.empty(starts[-1])
+    ptr, successors, probabilities = (
+        np.empty(count + 1, np.uint32),
+        np.empty(starts[-1], np.uint32),
+        np.empty(starts[-1]),
+    )
     endings, widths, faults = np.empty(count if outcomes.ends else 0), np.zeros_like(stops), np.full_like(stops, count)
     ptr[0] = 0
     given = outcomes.ptr, outcomes.successors, outcomes.probabilities
-    build.store_rows(cuts, wanted, *given, n_states, normalize, ptr, successors, probabilities, endings, stops, widths, faults)
+    build.store_rows(
+        cuts, wanted, *given, n_states, normalize, ptr, successors, probabilities, endings, stops, widths, faults
+    )
     if (fault := int(faults.min())) < count:
         raise refuse(fault, _diagnose(outcomes, int(wanted[fault]) if len(wanted) else fault, n_states))
 

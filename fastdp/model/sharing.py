@@ -51,7 +51,9 @@ def _group(outcomes: Outcomes, wanted: Array, count: int, part: float) -> tuple[
     """Group each chunk's rows on its own thread, and then the chunks' leaders."""
     length = len(outcomes.successors) // len(outcomes) + 2
     cuts = split(count, None, lambda row: row * length)
-    groups, leaders, counts = _group_chunks(outcomes, wanted, cuts, min(int(16 * part * count), count // (len(cuts) - 1)))
+    groups, leaders, counts = _group_chunks(
+        outcomes, wanted, cuts, min(int(16 * part * count), count // (len(cuts) - 1))
+    )
     if len(counts) == 1:
         return leaders[: counts[0]], groups
     local = np.concatenate([np.arange(start, start + n) for start, n in zip(cuts[:-1].tolist(), counts, strict=True)])

@@ -59,7 +59,12 @@ class Rows(FrozenArrays):
         return sparse.csr_array((self.probabilities, self.successors.view(np.int32), ptr), (len(self), n_states))
 
     def gather(
-        self, wanted: Array, threads: int | None, rewards: Array | None = None, renamed: Array = NO_INDICES, padded: int = 0
+        self,
+        wanted: Array,
+        threads: int | None,
+        rewards: Array | None = None,
+        renamed: Array = NO_INDICES,
+        padded: int = 0,
     ) -> tuple[Rows, Array]:
         """Copy the `wanted` rows and, if given, a reward for each. `NONE` gives an empty row that pays 0.
 
@@ -119,7 +124,7 @@ class Storage(FrozenArrays):
         """Return the expected next value of some pairs, or of all."""
         rows = self.rows if pairs is None else self.rows.gather(self.row_of(pairs).astype(np.uint32), None)[0]
         expected = np.empty(len(rows))
-        bellman.expect(rows.cuts(None), *rows.arrays, np.require(values, np.float64, "CAW"), expected)
+        bellman.expect(rows.cuts(None), *rows.arrays, np.require(values, np.float64, ["C", "A", "W"]), expected)
         return expected[self.pair_row] if pairs is None and self.shared else expected
 
     def legs(self, order: Array, longest: int, threads: int | None) -> list[Array]:
@@ -159,7 +164,9 @@ class Storage(FrozenArrays):
             return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
         taken, used, pair_row = np.empty((3, self.n_states), np.uint32)
         rewards, places = np.empty(self.n_states), np.full(len(self.rows) + 1, NONE)
-        n_used, distinct, total = build.pick_rows(choice, self.pair_row, self.rewards, self.rows.ptr, places, taken, rewards, used, pair_row)
+        n_used, distinct, total = build.pick_rows(
+            choice, self.pair_row, self.rewards, self.rows.ptr, places, taken, rewards, used, pair_row
+        )
         # Where few states share a row under this policy, each may as well have its own.
         wanted, pair_row = (taken, NO_INDICES) if total <= 2 * distinct else (used[:n_used], pair_row)
         rows, _ = self.rows.gather(wanted, threads)

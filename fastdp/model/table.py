@@ -42,7 +42,7 @@ def read_table(table: Any, n_states: int | None = None, n_actions: int | None = 
 
     try:
         counts = np.fromiter(map(len, lists), np.int64, len(lists))
-        check_size(counts.sum(), MAX_ENTRIES, "transitions")
+        check_size(int(counts.sum()), MAX_ENTRIES, "transitions")
         present = counts > 0
         ptr = np.append(0, counts[present].cumsum()).astype(np.uint32)
         outcomes = _read_outcomes(lists, ptr, n_states)

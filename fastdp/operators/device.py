@@ -35,7 +35,9 @@ def cuda() -> Device:
     try:
         return Device(f"cuda:{cupy.cuda.runtime.getDevice()}", cupy, cupyx.scipy.sparse)
     except RuntimeError as error:
-        raise DeviceError(f'CuPy finds no GPU that it can use ({error}); check nvidia-smi, or use device="cpu"') from None
+        raise DeviceError(
+            f'CuPy finds no GPU that it can use ({error}); check nvidia-smi, or use device="cpu"'
+        ) from None
 
 
 @contextmanager
@@ -52,7 +54,9 @@ def on_device(host: StoredOperator, name: str) -> Iterator[Operator]:
             host.analysis[device.name] = Transitions(host.storage, device)
         yield DeviceOperator(host, device, host.analysis[device.name])
     except MemoryError as error:
-        raise DeviceError(f'the GPU has too little free memory for this model ({error}); free some, or use device="cpu"') from None
+        raise DeviceError(
+            f'the GPU has too little free memory for this model ({error}); free some, or use device="cpu"'
+        ) from None
 
 
 class Group(NamedTuple):

@@ -23,7 +23,7 @@ SPARE = 1024  # factor entries that each chunk has in hand at its start
 TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below which a weight is dropped
 
 
-@dataclass(frozen=True)
+@dataclass
 class Factors:
     arguments: tuple[Any, ...]
     exact: bool
@@ -61,7 +61,15 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
         while (progress[:, 0] < cuts[1:]).any():
             if STEP_WORK * progress[:, 4].sum() > budget:
                 return None
-            elimination.factor(cuts, *rows.arrays, *settings, *scratch, *factors, progress, int(min(5 * PAUSE_WORK, budget / STEP_WORK + 1)))
+            elimination.factor(
+                cuts,
+                *rows.arrays,
+                *settings,
+                *scratch,
+                *factors,
+                progress,
+                int(min(5 * PAUSE_WORK, budget / STEP_WORK + 1)),
+            )
     work = STEP_WORK * (n_entries + n_states + int(progress[:, 4].sum()))
     return Factors((*rows.arrays, discount, order, blocks, *factors), not progress[:, 5].any(), work)
 
@@ -69,7 +77,11 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
 def _components(rows: Rows) -> tuple[Array, Array]:
     n_states = len(rows)
     low, path = np.zeros(n_states, np.uint32), np.empty((n_states, 3), np.uint32)
-    order, blocks, progress = np.empty(n_states, np.uint32), np.empty((n_states // 2, 2), np.uint32), np.zeros(6, np.int64)
+    order, blocks, progress = (
+        np.empty(n_states, np.uint32),
+        np.empty((n_states // 2, 2), np.uint32),
+        np.zeros(6, np.int64),
+    )
     while not graph.components(rows.ptr, rows.successors, low, path, order, blocks, progress, PAUSE_WORK):
         pass
     blocks = blocks[: progress[5]].copy()

@@ -34,7 +34,9 @@ class ReorderedOperator(StoredOperator):
     def __init__(self, model: StoredOperator, reordering: Reordering) -> None:
         self.order, self.rank, self._model_ptr = reordering.order, reordering.rank, model.storage.state_ptr
         rewards = model.storage.rewards.take(reordering.pairs)
-        storage = Storage(reordering.state_ptr, rewards, NO_INDICES, reordering.rows, model.ends, model.slack, NO_NUMBERS)
+        storage = Storage(
+            reordering.state_ptr, rewards, NO_INDICES, reordering.rows, model.ends, model.slack, NO_NUMBERS
+        )
         super().__init__(storage, model.discount, model.threads, model.one_action)
 
     def vector(self, values: Array) -> Array:
@@ -81,9 +83,9 @@ def has_goal(model: StoredOperator, check: Backups) -> bool:
 
 
 def is_scattered(model: StoredOperator) -> bool:
-    """Whether the model outgrows the cache and consecutive states lead far apart, judging by a sample."""
+    """Whether consecutive states lead far apart, in a model large and wide enough for that to slow elimination."""
     storage = model.storage
-    if model.n_states < 10_000 or len(storage.rows.successors) == 0:
+    if model.n_states < 10_000 or len(storage.rows.successors) <= 2 * len(storage.rows):
         return False
     states = np.linspace(0, model.n_states - 2, 100).astype(int)
     pairs = np.minimum(storage.state_ptr[[states, states + 1]], model.n_pairs - 1)
@@ -115,7 +117,11 @@ def _moves_into(operator: StoredOperator) -> tuple[Array, Array, Array, Array]:
     """Return each state's appeal, and as CSR the sources and rewards of the likely moves into it."""
     storage, n_states, cuts = operator.storage, operator.n_states, operator.storage.cuts(operator.threads)
     rows = storage.rows.gather(storage.pair_row, operator.threads)[0] if storage.shared else storage.rows
-    moves, counts, appeal = np.empty((len(rows.successors), 2), np.uint32), np.empty(n_states, np.uint32), np.empty(n_states)
+    moves, counts, appeal = (
+        np.empty((len(rows.successors), 2), np.uint32),
+        np.empty(n_states, np.uint32),
+        np.empty(n_states),
+    )
     graph.likely_moves(cuts, storage.state_ptr, storage.rewards, *rows.arrays, operator.discount, moves, counts, appeal)
 
     def file_moves(cursor: Array, sources: Array, paid: Array) -> None:
@@ -123,7 +129,9 @@ def _moves_into(operator: StoredOperator) -> tuple[Array, Array, Array, Array]:
         for first, last in pairwise(cuts.tolist()):
             at = int(rows.ptr[storage.state_ptr[first]])
             for start in range(first, last, step):
-                at = graph.reverse(start, min(start + step, last), at, moves, counts, storage.rewards, cursor, sources, paid)
+                at = graph.reverse(
+                    start, min(start + step, last), at, moves, counts, storage.rewards, cursor, sources, paid
+                )
 
     ptr = np.zeros(n_states + 2, np.uint32)
     file_moves(ptr[2:], np.empty(0, np.uint32), np.empty(0))

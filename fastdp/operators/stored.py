@@ -19,7 +19,14 @@ LONGEST_CALL = 100_000_000  # entries that one in-place sweep may touch before i
 
 
 class StoredOperator(Operator):
-    def __init__(self, storage: Storage, discount: float, threads: int | None, one_action: bool = False, analysis: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        discount: float,
+        threads: int | None,
+        one_action: bool = False,
+        analysis: dict[str, Any] | None = None,
+    ) -> None:
         self.analysis = {} if analysis is None else analysis  # outlives the operator; see `MDP.analysis`
         self.storage, self.discount, self.threads, self.one_action = storage, discount, threads, one_action
         self.n_states, self.n_pairs = storage.n_states, len(storage.rewards)
@@ -46,7 +53,11 @@ class StoredOperator(Operator):
     def backup(self, values: Array) -> Backups:
         if self.one_action and not self.storage.shared:
             return self.advance(values, 1)
-        out, choice, parts = np.empty(self.n_states), np.empty(self.n_states, np.uint32), np.empty((len(self._cuts) - 1, 4))
+        out, choice, parts = (
+            np.empty(self.n_states),
+            np.empty(self.n_states, np.uint32),
+            np.empty((len(self._cuts) - 1, 4)),
+        )
         extent = self._backup_into(values, out, choice, parts)
         return Backups(out, choice, np.array([extent]))
 
@@ -83,7 +94,10 @@ class StoredOperator(Operator):
         storage = self.storage
         if storage.shared or not self.one_action:
             return super().advance(values, sweeps)
-        model, spare = (storage.rewards, *storage.rows.arrays, self.discount), [np.empty(self.n_states) for _ in range(2)]
+        model, spare = (
+            (storage.rewards, *storage.rows.arrays, self.discount),
+            [np.empty(self.n_states) for _ in range(2)],
+        )
         bellman.follow(self._cuts, *model, values, spare[0], 1)
         if len(self._cuts) == 2:
             bellman.follow(self._cuts, *model, *spare, sweeps - 1)
@@ -95,13 +109,17 @@ class StoredOperator(Operator):
         return Backups(new, storage.state_ptr[:-1], parts.max(axis=0, keepdims=True))
 
     def stretch(self, reach: int = 1) -> Array:
-        """Return what `relax` needs to take the `reach` states from each on to move with it. 1 solves self-loops out."""
+        """With this, `relax` takes the `reach` states from each on to move with it. 1 solves self-loops out."""
         storage, stretch = self.storage, np.empty(self.n_pairs)
         for cuts in storage.legs(NO_INDICES, LONGEST_CALL, self.threads):
-            bellman.staying(cuts, storage.state_ptr, storage.pair_row, *storage.rows.arrays, self.discount, reach, stretch)
+            bellman.staying(
+                cuts, storage.state_ptr, storage.pair_row, *storage.rows.arrays, self.discount, reach, stretch
+            )
         return frozen(stretch)
 
-    def relax(self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, stretch: Array = NO_NUMBERS) -> Backups:
+    def relax(
+        self, values: Array, sweeps: int, enough: float, order: Array = NO_INDICES, stretch: Array = NO_NUMBERS
+    ) -> Backups:
         """Sweep in place `sweeps` times, or until no change exceeds `enough`. Each thread takes a block of states.
 
         A given `order` is followed exactly, on one thread.
@@ -135,7 +153,16 @@ class StoredOperator(Operator):
         centred, advantages, slack = np.empty((len(rows), 3)), np.empty(self.n_pairs), np.zeros(len(self._cuts) - 1)
         accurate.centred_rows(rows.cuts(self.threads), *rows.arrays, rows.endings, values, centred)
         accurate.advantages(
-            self._cuts, *storage.arrays[:3], storage.errors, centred, self.row_error, self.discount, values, reach, advantages, slack
+            self._cuts,
+            *storage.arrays[:3],
+            storage.errors,
+            centred,
+            self.row_error,
+            self.discount,
+            values,
+            reach,
+            advantages,
+            slack,
         )
         storage = replace(storage, rewards=advantages, slack=float(slack.max()), errors=NO_NUMBERS)
         return StoredOperator(storage, self.discount, self.threads, self.one_action, dict(self.analysis))

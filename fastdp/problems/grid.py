@@ -17,15 +17,21 @@ MEANT_AND_SIDEWAYS = (0, 2, 3), (1, 2, 3), (2, 0, 1), (3, 0, 1)
 
 
 def grid_world(
-    size: int = 5, discount: float = 0.99, *, slip: float = 0.1, step_reward: float = -1, goal_reward: float = 10,
-    trap_reward: float = -10, traps: Any = None,
+    size: int = 5,
+    discount: float = 0.99,
+    *,
+    slip: float = 0.1,
+    step_reward: float = -1,
+    goal_reward: float = 10,
+    trap_reward: float = -10,
+    traps: Any = None,
 ) -> MDP:
     """Walk from state 0, the top left of a `size` by `size` grid numbered by rows, to the far corner.
 
     Actions 0 to 3 go up, down, left and right, and to either side with probability `slip / 2`. A wall keeps
     you in place. Entering the far corner pays `goal_reward` and ends. Landing on a trap pays `trap_reward`
-    and goes on. Any other step pays `step_reward`. `traps` lists states or (row, column) cells, or is a mask; by default
-    they are the diagonal without its corners.
+    and goes on. Any other step pays `step_reward`. `traps` lists states or (row, column) cells, or is a mask.
+    By default they are the diagonal without its corners.
     """
     size = check_count(size, "size", most=MAX_SIZE)
     if not (isinstance(slip, Real) and 0 <= slip <= 1):
@@ -37,7 +43,9 @@ def grid_world(
     reward_on_entering[goal] = paid[2]
 
     row, column = np.divmod(np.arange(goal, dtype=np.int32), size)
-    neighbours = [np.clip(row + down, 0, size - 1) * size + np.clip(column + right, 0, size - 1) for down, right in MOVES]
+    neighbours = [
+        np.clip(row + down, 0, size - 1) * size + np.clip(column + right, 0, size - 1) for down, right in MOVES
+    ]
     successors = np.column_stack(neighbours).view(np.uint32).take(np.ravel(MEANT_AND_SIDEWAYS), axis=1).ravel()
     rewards = reward_on_entering[successors]
     successors[successors == goal] += n_states
@@ -60,5 +68,7 @@ def _trap_states(traps: Any, size: int) -> Array:
     cells = given.ndim == 2 and given.shape[1] == 2
     indices, limit = integers(given.ravel() if cells else given, "traps"), size if cells else size * size
     if ((indices < 0) | (indices >= limit)).any():
-        raise ModelError(f"a trap is off the grid; give states below {size * size}, or (row, column) cells below {size}")
+        raise ModelError(
+            f"a trap is off the grid; give states below {size * size}, or (row, column) cells below {size}"
+        )
     return indices[::2] * size + indices[1::2] if cells else indices

@@ -41,7 +41,7 @@ class _Strategy:
         self.earlier = math.inf  # the residual before the last step
         self.solves = 0
         self.lowest, self.solves_at_lowest, self.fall = math.inf, 0, LOOSE if self.cold else TIGHT
-        self.backups_pay = model.discount < SHORT_SIGHTED and model.n_pairs <= 2 * model.n_states
+        self.backups_pay = False
 
     def steps(self) -> Iterator[Step]:
         yield self.last
@@ -68,7 +68,7 @@ class _Strategy:
         return self.last.operator.residual(self.last.check.extents[-1])
 
     def _goals(self) -> tuple[float, float]:
-        """The loose and tight residuals for a policy. The faster they have been falling, the likelier it is the last."""
+        """The loose and tight residuals for a policy. The faster they fall, the likelier it is to be the last."""
         residual, final, fall = self.residual, self.run.enough / 2, self.fall
         if residual < self.earlier < math.inf:
             fall = min(fall, (residual / self.earlier) ** 2)

@@ -32,9 +32,20 @@ METHODS: dict[str, Method] = {
 
 
 def solve(
-    mdp: Any, tol: float | None = None, method: str = "auto", discount: float | None = None, initial: Any = None,
-    max_iterations: int | None = None, *, rtol: float | None = None, seconds: float | None = None,
-    threads: int | None = None, progress: bool | None = None, keep_values: bool = False, order: Any = None, device: str = "cpu",
+    mdp: Any,
+    tol: float | None = None,
+    method: str = "auto",
+    discount: float | None = None,
+    initial: Any = None,
+    max_iterations: int | None = None,
+    *,
+    rtol: float | None = None,
+    seconds: float | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    keep_values: bool = False,
+    order: Any = None,
+    device: str = "cpu",
 ) -> Solution:
     """Find the optimal values and policy of a discounted model, with a true bound on the error.
 
@@ -62,10 +73,21 @@ def solve(
 
 
 def evaluate(
-    mdp: Any, policy: Any, tol: float | None = None, method: str = "auto", discount: float | None = None,
-    initial: Any = None, max_iterations: int | None = None, *, rtol: float | None = None,
-    seconds: float | None = None, threads: int | None = None, progress: bool | None = None,
-    keep_values: bool = False, order: Any = None, device: str = "cpu",
+    mdp: Any,
+    policy: Any,
+    tol: float | None = None,
+    method: str = "auto",
+    discount: float | None = None,
+    initial: Any = None,
+    max_iterations: int | None = None,
+    *,
+    rtol: float | None = None,
+    seconds: float | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    keep_values: bool = False,
+    order: Any = None,
+    device: str = "cpu",
 ) -> Solution:
     """Find the values of following `policy`, with a true bound on the error. The options are those of `solve`.
 
@@ -90,13 +112,19 @@ def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = N
 def discounted(model: Any, discount: float | None = None) -> MDP:
     mdp = as_mdp(model) if discount is None else as_mdp(model).replace(discount=discount)
     if mdp.discount == 1:
-        raise ModelError("the discount is 1, and fastdp solves only discounted models; pass a discount below 1, as in discount=0.99")
+        raise ModelError(
+            "the discount is 1, and fastdp solves only discounted models; pass a discount below 1, as in discount=0.99"
+        )
     return mdp
 
 
 def make_run(
-    tol: float | None, rtol: float | None = None, max_iterations: int | None = None, seconds: float | None = None,
-    keep_values: bool = False, progress: bool | None = None,
+    tol: float | None,
+    rtol: float | None = None,
+    max_iterations: int | None = None,
+    seconds: float | None = None,
+    keep_values: bool = False,
+    progress: bool | None = None,
 ) -> Run:
     for name, number in (("tol", tol), ("rtol", rtol), ("seconds", seconds)):
         if number is not None and not (isinstance(number, Real) and float(number) >= 0):
@@ -106,7 +134,13 @@ def make_run(
 
 
 def plan(
-    mdp: MDP, policy: Policy | None, run: Run, method: Method, initial: Any = None, threads: int | None = None, device: str = "cpu"
+    mdp: MDP,
+    policy: Policy | None,
+    run: Run,
+    method: Method,
+    initial: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> Solution:
     """Run a method on the model or on one policy of it, and return its answer however good that is."""
     operator, start = _operator(mdp, policy, threads), None if initial is None else read_values(mdp, initial, "initial")

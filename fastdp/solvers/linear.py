@@ -21,7 +21,11 @@ def rate_of_fall(earlier: float, later: float, sweeps: int) -> float:
 
 def sweeps_to(policy: Operator, residual: float, goal: float, rate: float, most: float) -> int:
     """How many sweeps to make before the next look, if the residual keeps falling at `rate`."""
-    needed = (math.log(goal) - math.log(residual)) / math.log(rate) if 0 < goal < residual < math.inf and 0 < rate < 1 else most
+    needed = (
+        (math.log(goal) - math.log(residual)) / math.log(rate)
+        if 0 < goal < residual < math.inf and 0 < rate < 1
+        else most
+    )
     return max(1, math.ceil(min(needed, most, 5 * BATCH_WORK / policy.work)))
 
 
@@ -50,7 +54,9 @@ class Evaluator:
         """Sweep until done, or until the residual's rate of fall shows that solving would be quicker."""
         self.method, first = "sweeps", self.sweeps
         while self.sweeps - first < 3 * self._solve_cost:
-            burst = sweeps_to(policy, residual, loose, self._rate, most=max(4, self.sweeps - first, CALL_WORK // policy.work))
+            burst = sweeps_to(
+                policy, residual, loose, self._rate, most=max(4, self.sweeps - first, CALL_WORK // policy.work)
+            )
             values, _, extents = policy.advance(values, burst)
             earlier, residual, self.sweeps = residual, policy.residual(extents[-1]), self.sweeps + burst
             self._rate = min(rate_of_fall(earlier, residual, burst), policy.discount)
@@ -112,7 +118,7 @@ class Evaluator:
 def _bicgstab(
     policy: Operator, factors: Preconditioner | None, b: Vector, loose: float, tight: float, run: Run
 ) -> tuple[Vector, bool, int]:
-    """Solve (I - discount * P) x = b, where max |b| is 1. Also return whether that is done, and the products it took."""
+    """Solve (I - discount * P) x = b, where max |b| is 1. Also return whether that is done, and the products taken."""
     combine, dot, count = policy.combine, policy.dot, 0
 
     def enough() -> float:

@@ -143,8 +143,14 @@ class Run:
             best = self._round(operator, method, None if initial is None else operator.vector(initial))
             while not best.error <= self.goal.aim(best.least_size):
                 if self.capped:
-                    cap = f"{self.iterations:,} iterations" if self.iterations >= self.max_iterations else f"{self.seconds:g} seconds"
-                    self.failure = f"the error bound is {best.error:.3g} at the cap of {cap}; raise the cap or the tolerance"
+                    cap = (
+                        f"{self.iterations:,} iterations"
+                        if self.iterations >= self.max_iterations
+                        else f"{self.seconds:g} seconds"
+                    )
+                    self.failure = (
+                        f"the error bound is {best.error:.3g} at the cap of {cap}; raise the cap or the tolerance"
+                    )
                     break
                 self._offset, self._offset_size = best.values, best.size
                 rest = operator.recentre(best.values, best.error)
