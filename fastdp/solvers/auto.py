@@ -38,10 +38,11 @@ class _Strategy:
         self.last = Step.of_backups(model, model.backup_zeros() if start is None else model.backup(values))
         size = self.last.check.extents[0, 2:].max()
         self.cold = not run.recentred and self.residual > WARM * (1 - model.discount) * size
-        self.earlier = math.inf  # the residual before the last step
-        self.solves = 0
-        self.lowest, self.solves_at_lowest, self.fall = math.inf, 0, LOOSE if self.cold else TIGHT
-        self.backups_pay = False
+        self.solves = 0  # policies solved for
+        self.fall = LOOSE if self.cold else TIGHT
+        self.behind = 0  # steps in a row in which sweeps gained less than plain backups are sure to
+        self.earlier, self.lowest, self.highest = math.inf, math.inf, 0.0  # residuals: the one before last, and records
+        self.solves_at_lowest = 0
 
     def steps(self) -> Iterator[Step]:
         yield self.last
@@ -50,22 +51,25 @@ class _Strategy:
             yield self.last
         while True:
             residual = self.residual
-            if self.backups_pay or residual * self.model.discount**2 <= self.run.enough:
+            if self.behind >= 2 or residual * self.model.discount**2 <= self.run.enough:
                 self.last = self._back_up(self.run.batch(self.model.work))
             elif isinstance(self.last.operator, ReorderedOperator):
                 self.last = self._solve_in_order(self._reordered() or self.last.operator, self.last.check.values)
             else:
                 self.last = self._sweep_or_solve()
-            self.earlier = residual
-            if self.residual < 0.9 * self.lowest:
-                self.lowest, self.solves_at_lowest = self.residual, self.solves
-            elif self.solves >= self.solves_at_lowest + STUCK:  # rough evaluations can cycle, and exact ones cannot
-                self.solves_at_lowest, self.fall = self.solves, self.fall / 10
+            self._take_stock(residual)
             yield self.last
 
     @property
     def residual(self) -> float:
         return self.last.operator.residual(self.last.check.extents[-1])
+
+    def _take_stock(self, earlier: float) -> None:
+        self.earlier, self.highest = earlier, max(self.highest, self.residual)
+        if self.residual < 0.9 * self.lowest:
+            self.lowest, self.solves_at_lowest = self.residual, self.solves
+        elif self.solves >= self.solves_at_lowest + STUCK:  # rough evaluations can cycle, and exact ones cannot
+            self.solves_at_lowest, self.fall = self.solves, self.fall / 10
 
     def _goals(self) -> tuple[float, float]:
         """The loose and tight residuals for a policy. The faster they fall, the likelier it is to be the last."""
@@ -90,7 +94,7 @@ class _Strategy:
                 step = Step.checked(model, self.last.values, values, "sweeps")
                 work = 1 + (evaluator.sweeps - sweeps + 2) * policy.work / model.work  # in backups
                 behind = model.residual(step.check.extents[-1]) > self.residual * model.discount**work
-                self.backups_pay = behind and model.discount < SHORT_SIGHTED
+                self.behind = self.behind + 1 if behind and model.discount < SHORT_SIGHTED else 0
                 return step
         if reordered := self._reordered():
             del policy
@@ -106,7 +110,7 @@ class _Strategy:
         if self.solves == 0 and last.operator is model:
             wanted = is_scattered(model) or (not model.one_action and has_goal(model, last.check))
             return in_flow_order(model, warm=not self.cold) if wanted else None
-        if self.solves % RESORT == 0 and (self.solves // RESORT).bit_count() == 1 and self.residual > self.earlier / 3:
+        if self.solves % RESORT == 0 and (self.solves // RESORT).bit_count() == 1 and self.residual > self.highest / 10:
             return in_value_order(model, last.operator.array(last.check.values))
         return None
 
