@@ -26,7 +26,7 @@ def one_block(rows):
 NO_HEAD_START = [(auto, "CALL_WORK", 0)]
 SOLVING = [*NO_HEAD_START, (linear.Evaluator, "too_slow", lambda *_: True), (auto, "SHORT_SIGHTED", 0)]
 UNORDERED = [*SOLVING, (auto, "has_goal", lambda *_: False)]
-ORDERED = [*SOLVING, (auto, "has_goal", lambda *_: True)]
+ORDERED = [*SOLVING, (auto, "has_goal", lambda *_: True), (auto, "FEW_STATES", 0)]
 NO_FACTORS = (stored.StoredOperator, "preconditioner", lambda *_: None)
 PATHS = {
     "backups": ("backup", [(auto, "CALL_WORK", 10**9)]),

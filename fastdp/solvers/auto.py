@@ -19,6 +19,7 @@ from fastdp.solvers.run import Run, Step
 LOOSE, TIGHT = 0.1, 0.01  # a policy is evaluated until its residual falls to the first share; or the second, if cheap
 SHORT_SIGHTED = 0.8  # below this discount, plain backups may beat evaluating policies
 WARM = 0.1  # a start is warm if its residual is below this share of a step's reward
+FEW_STATES = 500  # up to here, an order saves less time than its kernels take to compile
 SHALLOW_WORK = 1_000_000  # in a model this small, sweeps in place may do the whole job
 BRISK = 0.9  # and go on while each leaves at most this share of the change
 RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are in order
@@ -39,7 +40,7 @@ class _Strategy:
         size = self.last.check.extents[0, 2:].max()
         self.cold = not run.recentred and self.residual > WARM * (1 - model.discount) * size
         self.solves = 0  # policies solved for
-        self.fall = LOOSE if self.cold else TIGHT
+        self.fall = LOOSE if self.cold and model.discount >= SHORT_SIGHTED else TIGHT
         self.behind = 0  # steps in a row in which sweeps gained less than plain backups are sure to
         self.earlier, self.lowest, self.highest = math.inf, math.inf, 0.0  # residuals: the one before last, and records
         self.solves_at_lowest = 0
@@ -107,7 +108,7 @@ class _Strategy:
         model, last = self.model, self.last
         if not (isinstance(model, StoredOperator) and model.can_spell_out):
             return None
-        if self.solves == 0 and last.operator is model:
+        if self.solves == 0 and last.operator is model and model.n_states > FEW_STATES:
             wanted = is_scattered(model) or (not model.one_action and has_goal(model, last.check))
             return in_flow_order(model, warm=not self.cold) if wanted else None
         if self.solves % RESORT == 0 and (self.solves // RESORT).bit_count() == 1 and self.residual > self.highest / 10:
