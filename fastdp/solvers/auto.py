@@ -14,6 +14,7 @@ from fastdp.operators.base import Backups, Operator, Vector
 from fastdp.operators.ordering import ReorderedOperator, has_goal, in_flow_order, in_value_order, is_scattered
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.linear import CALL_WORK, Evaluator, rate_of_fall
+from fastdp.solvers.policy_iteration import modified_policy_iteration
 from fastdp.solvers.run import Run, Step
 
 LOOSE, TIGHT = 0.1, 0.01  # a policy is evaluated until its residual falls to the first share; or the second, if cheap
@@ -24,6 +25,7 @@ SHALLOW_WORK = 1_000_000  # in a model this small, sweeps in place may do the wh
 BRISK = 0.9  # and go on while each leaves at most this share of the change
 RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are in order
 LATE = 5  # policies solved for, after which each gets one more of those sweeps, and one backwards
+FAILURES = 4  # of BiCGSTAB, on an operator that has nothing to help it, after which only sweeps are used
 STUCK = 10  # policies solved for without a new lowest residual, after which evaluations gain a digit
 RESORT = 12  # policies solved for before the states are sorted by value; and again each time that doubles
 
@@ -50,7 +52,7 @@ class _Strategy:
         if CALL_WORK // self.model.work > 2:  # on a small model, many backups cost less than one of anything else
             self.last = self._back_up(min(CALL_WORK // self.model.work, self.run.most_iterations))
             yield self.last
-        while True:
+        while self.evaluator.failures < FAILURES or isinstance(self.model, StoredOperator):
             residual = self.residual
             if self.behind >= 2 or residual * self.model.discount**2 <= self.run.enough:
                 self.last = self._back_up(self.run.batch(self.model.work))
@@ -60,6 +62,7 @@ class _Strategy:
                 self.last = self._sweep_or_solve()
             self._take_stock(residual)
             yield self.last
+        yield from modified_policy_iteration(self.model, self.last.values, self.run)
 
     @property
     def residual(self) -> float:

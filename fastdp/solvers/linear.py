@@ -39,6 +39,7 @@ class Evaluator:
         self.run = run
         self.method = "sweeps"  # what the last call came to
         self.sweeps = 0  # so far
+        self.failures = 0  # cycles of BiCGSTAB that fell short with no factors to help
         self._rate, self._solve_cost = 0.5, float(FIRST_GUESS)
         self._effort, self._budget = 1, float(FACTOR_BUDGET)
 
@@ -83,6 +84,7 @@ class Evaluator:
             tried = policy.combine(1, values, size, step, step)[0]
             if converged and loose > FINEST * size:
                 return tried
+            self.failures += not (converged or factors)
             before, (residual, size) = size, self._residual(policy, tried)
             if size < before:
                 values = tried

@@ -144,13 +144,11 @@ class Run:
             while not best.error <= self.goal.aim(best.least_size):
                 if self.capped:
                     cap = (
-                        f"{self.iterations:,} iterations"
-                        if self.iterations >= self.max_iterations
-                        else f"{self.seconds:g} seconds"
+                        f"{self.seconds} seconds"
+                        if self.iterations < self.max_iterations
+                        else f"{self.iterations:,} iterations"
                     )
-                    self.failure = (
-                        f"the error bound is {best.error:.3g} at the cap of {cap}; raise the cap or the tolerance"
-                    )
+                    self.failure = f"the error bound is {best.error:.3g} after {cap}; raise the cap or the tolerance"
                     break
                 self._offset, self._offset_size = best.values, best.size
                 rest = operator.recentre(best.values, best.error)
@@ -163,12 +161,14 @@ class Run:
         return best
 
     def _round(self, operator: Operator, method: Method, start: Vector | None) -> Answer:
-        best, idle = math.inf, 0
+        best, idle = math.inf, 0.0
         for step in method(operator, start, self):
             bounds = self.look(step.operator, step.check.extents)
             self._record(step, bounds)
             error, floor = bounds.error, bounds.floor
-            idle = 0 if error < best or error * (1 - operator.discount) > 8 * floor else idle + 1
+            # Rounding can hold a residual at about the floor, and moves values by about as much.
+            stuck = error >= best and error * (1 - operator.discount) <= 8 * floor
+            idle = idle + (1 if step.changes[-1] <= 8 * floor else 0.02) if stuck else 0
             best, forced = min(best, error), idle >= PATIENCE or self.capped
             if forced or self._settled(bounds):
                 if (check := step.check).choice is None:
