@@ -49,7 +49,8 @@ PATHS = {
     ),
     "ordered sweeps": ("ordered sweeps", ORDERED),
     "ordered": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (auto, "LATE", 0)]),
-    "sorted by value": ("ordered elimination", [*UNORDERED, (auto, "RESORT", 1)]),
+    "second opinion": ("ordered sweeps", [*UNORDERED, (auto, "RESORT", 1)]),
+    "sorted by value": ("ordered elimination", [*ORDERED, (auto, "SHALLOW_WORK", 0), (auto, "RESORT", 1)]),
     "many chunks": (
         "ordered elimination",
         [*ORDERED, (auto, "SHALLOW_WORK", 0), (jit, "CHUNK_WORK", 1), (stored, "SMALL_WORK", 0)],
@@ -139,3 +140,33 @@ def test_a_chain_of_a_million_states_needs_no_recursion():
         <= solution.error_bound + 1e-14
     )
     assert solution.iterations < 10
+
+
+def drifting_walk():
+    moves = families.compass(100)
+    rewards = np.sin(np.arange(100) / 11)[:, None] * np.sin(np.arange(100) / 11)
+    return families.tabulate(np.stack([moves] * 4, 1), 0.245 + 0.02 * np.eye(4), rewards.reshape(-1, 1), 0.99999)
+
+
+def weakly_coupled_clusters():
+    rng, cluster = np.random.default_rng(0), np.arange(2000) // 50
+    targets = 50 * (cluster[:, None, None] + [0, 0, 0, 1]) % 2000 + rng.integers(50, size=(2000, 3, 4))
+    rewards = rng.random((2000, 3)) + rng.random(40)[cluster, None]
+    return families.tabulate(targets, [0.5, 0.3, 0.1999, 0.0001], rewards, 0.99999)
+
+
+@pytest.mark.parametrize("build", [drifting_walk, weakly_coupled_clusters])
+@pytest.mark.parametrize("method", ["auto", "policy_iteration"])
+def test_very_slow_mixing_does_not_stall(build, method):
+    model = build()
+    solution = model.solve(method=method, max_iterations=40)
+    truth = sparse_optimum(model.states, model.transitions, model.rewards, model.discount, solution.values)
+    assert np.abs(solution.values - truth).max() <= 1e-9 * np.abs(truth).max()
+
+
+def test_a_misleading_start_costs_few_iterations():
+    mdp = families.make("river", 0.5).build()
+    misleading = fastdp.solve(mdp.replace(rewards=np.random.default_rng(0).random(mdp.n_pairs)))
+    for initial in misleading, np.full(mdp.n_states, 1e6):
+        solution = fastdp.solve(mdp, initial=initial, max_iterations=40)
+        assert np.abs(solution.values - fastdp.solve(mdp).values).max() <= 2e-6

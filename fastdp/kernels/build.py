@@ -259,3 +259,15 @@ def pick_rows(
         out_places[state] = places[row]
         total += length
     return n_used, distinct, total
+
+
+@serial
+def list_grid(n_states: int, n_actions: int, states: Array, actions: Array, rows: Array) -> None:
+    """List every pair, and if there is room its row among matrices stacked by action."""
+    pair = uint64(0)
+    for state in range(n_states):
+        for action in range(n_actions):
+            states[pair], actions[pair] = state, action
+            if len(rows):
+                rows[pair] = action * n_states + state
+            pair += uint64(1)

@@ -14,7 +14,7 @@ from numpy import uint64
 from fastdp.kernels.jit import Array, inline, parallel, serial
 
 ONE = uint64(1)
-STAYING = 0.9  # the share of a dropped weight that is taken to stay put; the rest ends
+LARGE = 0.05  # a weight of this share of its row's largest is kept if at all possible
 SMALL_BLOCK = 32  # eliminated in full, while earlier rows have left room to spare
 
 
@@ -51,6 +51,7 @@ def factor(
     blocks: Array,
     fill: int,
     tolerance: float,
+    staying: float,
     weights: Array,
     pending: Array,
     later: Array,
@@ -66,7 +67,8 @@ def factor(
 
     `progress[chunk]` is (block, place, factor row, factor entry, work done, entries dropped, room to spare).
 
-    Each half of a row may grow by `fill` entries. `weights`, by place, starts and ends as zeros.
+    Each half of a row may grow by `fill` entries. The share `staying` of a dropped weight stays put, and the
+    rest ends. `weights`, by place, starts and ends as zeros.
     """
     block, place, row, at = (
         progress[chunk, 0],
@@ -75,6 +77,7 @@ def factor(
         uint64(progress[chunk, 3]),
     )
     work, drops, spare, base = 0, 0, progress[chunk, 6], uint64(blocks[start, 0] + chunk) if start < stop else start
+    coarse = tolerance
     while block < np.int64(stop) and work < budget:
         begin, end = uint64(blocks[block, 0]), uint64(blocks[block, 1])
         place = max(place, begin)
@@ -102,7 +105,8 @@ def factor(
         size = np.int64(end - begin)
         spare += _allowance(np.int64(last - first), fill, size)
         whole = size <= min(max(fill, SMALL_BLOCK), spare)
-        small, extra = (0.0, uint64(size)) if whole else (tolerance * largest, uint64(min(fill, spare // 2)))
+        small, extra = (0.0, uint64(size)) if whole else (coarse * largest, uint64(min(fill, spare // 2)))
+        reserve = n_pending - base + extra // uint64(8)
         room, later_room = at + (n_pending - base) + extra, n_later + extra
 
         while n_pending > base:
@@ -112,7 +116,8 @@ def factor(
                     nearest, other = k, uint64(pending[k])
             n_pending -= ONE
             pending[nearest], weight, weights[other] = pending[n_pending], weights[other], 0.0
-            if weight < small or at == room:
+            # Earlier states come up in order and not by weight, so the last places are saved for large ones.
+            if weight < (small if whole or at + reserve < room else max(small, LARGE * largest)) or at == room:
                 dropped, drops = dropped + weight, drops + 1
                 continue
             columns[at], factors[at] = order[other], weight
@@ -131,6 +136,8 @@ def factor(
                 weights[onward] += share
             work += np.int64(upper_end - upper + (n_pending - base)) + 4
         weights[place], ptr[row, 1] = 0.0, at
+        crowded = not whole and at + reserve >= room
+        coarse = min(1.3 * coarse, max(tolerance, LARGE)) if crowded else max(0.98 * coarse, tolerance)
 
         small = small if n_later > base + uint64(2) else 0.0
         count = n_later
@@ -147,7 +154,7 @@ def factor(
                 columns[at], factors[at] = order[later[k]], weight
                 at, kept = at + ONE, kept + weight
         # A row that would stay put far more than it moves is not to be believed: let the excess end.
-        leak += dropped - min(STAYING * dropped, kept + leak)
+        leak += dropped - min(staying * dropped, kept + leak)
         scales[row] = 1 / (leak + kept)
         leaks[row], ptr[row, 2] = leak * scales[row], at
         for entry in range(upper, at):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastdp.errors import ModelError
+from fastdp.kernels import build
 from fastdp.model.given import Form, Given
 from fastdp.model.inputs import MAX_STATES, check_size, integers, is_matrix_list, matrices, read_rows
 
@@ -43,6 +44,7 @@ def read_arrays(transitions: Any, rewards: Any, layout: str | None) -> Given:
     check_size(n_states, MAX_STATES, "states")
     form = Form("sas" if by_state else "ass", n_states, (n_states, n_actions), shape)
     outcomes = read_rows(parts)
-    states, actions = np.repeat(np.arange(n_states), n_actions), np.tile(np.arange(n_actions), n_states)
-    rows = None if by_state else np.arange(len(states), dtype=np.uint32).reshape(n_actions, n_states).T.ravel()
+    states, actions = np.empty((2, n_states * n_actions), np.int64)
+    rows = None if by_state else np.empty(len(states), np.uint32)
+    build.list_grid(n_states, n_actions, states, actions, np.empty(0, np.uint32) if rows is None else rows)
     return Given(form, states, actions, rows, outcomes, form.read_rewards(rewards))

@@ -41,8 +41,8 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
         rewards = means.rewards if given.rows is None else means.rewards[given.rows]
     pairs = arrange(form.n_states, given.states, given.actions, rewards, minimize)
     wanted = _compose(given.rows, pairs.source)
-    wanted = None if wanted is None else wanted.astype(np.uint32)
-    kept, pair_row = share_rows(outcomes, wanted)
+    wanted = None if wanted is None else wanted.astype(np.uint32, copy=False)
+    kept, pair_row = share_rows(outcomes, wanted, may_repeat=form.layout == "pairs" and given.rows is not None)
 
     def refuse(row: int, cause: str) -> ModelError:
         pair = int(np.argmax(pair_row == row)) if len(pair_row) else row

@@ -12,10 +12,10 @@ WORTHWHILE = 0.4  # share rows if the distinct ones hold at most this part of th
 SHORTEST = 3  # rows that are shorter on average are as quick to read as to look up
 
 
-def share_rows(outcomes: Outcomes, wanted: Array | None) -> tuple[Array | None, Array]:
+def share_rows(outcomes: Outcomes, wanted: Array | None, may_repeat: bool) -> tuple[Array | None, Array]:
     """Given each pair's row (None: its own), return the rows to store (None: all) and each pair's place there."""
     pair_row = NO_INDICES
-    if wanted is not None:
+    if wanted is not None and may_repeat:
         used = np.zeros(len(outcomes), bool)
         used[wanted] = True
         if np.count_nonzero(used) < len(wanted):

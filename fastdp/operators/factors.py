@@ -19,6 +19,7 @@ from fastdp.model.storage import Rows
 
 FILL = 4  # extra entries in each half of a row, where all states are in blocks and the effort is 1
 STEP_WORK = 10  # entries that a backup gets through in the time of one step of elimination
+LEAK = 0.1  # at effort 1, the share of a dropped weight that ends, which steadies rough factors
 SPARE = 1024  # factor entries that each chunk has in hand at its start
 TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below which a weight is dropped
 
@@ -56,7 +57,7 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
     progress[:, 6] = SPARE
     if n_rows:
         lists = np.empty((2, n_states + len(cuts)), np.uint32)
-        settings = discount, order, rank, blocks, fill, TOLERANCE * (FILL / fill) ** 2.7
+        settings = discount, order, rank, blocks, fill, TOLERANCE * (FILL / fill) ** 2.7, 1 - LEAK / effort**4
         scratch = np.zeros(n_states), *lists, np.empty(n_rows)
         while (progress[:, 0] < cuts[1:]).any():
             if STEP_WORK * progress[:, 4].sum() > budget:

@@ -27,7 +27,7 @@ RELAXATIONS = 3  # sweeps in place that choose each policy, once the states are 
 LATE = 5  # policies solved for, after which each gets one more of those sweeps, and one backwards
 FAILURES = 4  # of BiCGSTAB, on an operator that has nothing to help it, after which only sweeps are used
 STUCK = 10  # policies solved for without a new lowest residual, after which evaluations gain a digit
-RESORT = 12  # policies solved for before the states are sorted by value; and again each time that doubles
+RESORT = 12  # policies solved for before a crawling run tries a new order; and again each time that doubles
 
 
 def auto(operator: Operator, values: Vector | None, run: Run) -> Iterator[Step]:
@@ -39,13 +39,13 @@ class _Strategy:
         self.model, self.run, self.evaluator = model, run, Evaluator(run)
         values = run.start(model, start)
         self.last = Step.of_backups(model, model.backup_zeros() if start is None else model.backup(values))
-        size = self.last.check.extents[0, 2:].max()
-        self.cold = not run.recentred and self.residual > WARM * (1 - model.discount) * size
+        change, size = self.last.check.extents.reshape(2, 2).max(axis=1)
+        self.cold = not run.recentred and change > WARM * (1 - model.discount) * size
         self.solves = 0  # policies solved for
         self.fall = LOOSE if self.cold and model.discount >= SHORT_SIGHTED else TIGHT
         self.behind = 0  # steps in a row in which sweeps gained less than plain backups are sure to
         self.earlier, self.lowest, self.highest = math.inf, math.inf, 0.0  # residuals: the one before last, and records
-        self.solves_at_lowest = 0
+        self.solves_at_lowest, self.flowed = 0, False
 
     def steps(self) -> Iterator[Step]:
         yield self.last
@@ -115,39 +115,43 @@ class _Strategy:
             wanted = is_scattered(model) or (not model.one_action and has_goal(model, last.check))
             return in_flow_order(model, warm=not self.cold) if wanted else None
         if self.solves % RESORT == 0 and (self.solves // RESORT).bit_count() == 1 and self.residual > self.highest / 10:
-            return in_value_order(model, last.operator.array(last.check.values))
+            if self.flowed:
+                return in_value_order(model, last.operator.array(last.check.values))
+            return in_flow_order(model, warm=False)
         return None
 
     def _solve_in_order(self, operator: ReorderedOperator, values: Array) -> Step:
         """Choose a policy by sweeps in place, which carry news along the order, and solve for it."""
-        (loose, tight), previous, first = self._goals(), self.last.values, self.last.operator is self.model
+        previous, afresh = self.last.values, False
         if operator is not self.last.operator:
             previous, values = (operator.vector(self.last.operator.array(vector)) for vector in (previous, values))
             self.last = self.last._replace(operator=operator)  # lets an earlier copy go
-        if first and self.cold and self.solves == 0:
-            values, done = self._flow(operator)
-            if done:
-                return Step.checked(operator, previous, values, "ordered sweeps")
-        values, choice, _ = self._choose(operator, values)
-        values, self.solves = self.evaluator.solve(operator.restrict(choice), values, loose, tight), self.solves + 1
-        return Step.checked(operator, previous, values, f"ordered {self.evaluator.method}")
+            afresh = not self.flowed and (self.cold or self.solves > 0)
+        if afresh:
+            # Taking the states ahead to be like the one in hand carries value all the way in one sweep.
+            self.flowed, in_turn = True, np.arange(operator.n_states, dtype=np.uint32)
+            start, choice, _ = operator.relax(np.zeros_like(values), 1, 0.0, in_turn, operator.stretch(int(NONE)))
+            if operator.work <= SHALLOW_WORK and (finished := self._finish_in_place(operator, start)) is not None:
+                return Step.checked(operator, previous, finished, "ordered sweeps")
+        else:
+            start, choice, _ = self._choose(operator, values)
+        solved = self.evaluator.solve(operator.restrict(choice), start, *self._goals())
+        if afresh and self.solves:  # a second opinion for a run that crawls: keep the better of both in each state
+            solved = np.maximum(solved, values)
+        self.solves += 1
+        return Step.checked(operator, previous, solved, f"ordered {self.evaluator.method}")
 
-    def _flow(self, operator: ReorderedOperator) -> tuple[Array, bool]:
-        """Start afresh with Gauss-Seidel. Also say whether that did the whole job."""
-        # Taking the states ahead to be like the one in hand carries value all the way in one sweep.
-        order = np.arange(operator.n_states, dtype=np.uint32)
-        values = operator.relax(np.zeros(operator.n_states), 1, 0.0, order, operator.stretch(int(NONE))).values
-        if operator.work > SHALLOW_WORK:
-            return values, False
+    def _finish_in_place(self, operator: ReorderedOperator, values: Array) -> Array | None:
+        """Return the values that Gauss-Seidel comes to, if it stays brisk."""
         stretch, changes = operator.stretch(), []
         while not self.run.out_of_time:
             values, _, extents = operator.relax(values, 4, self.run.enough, stretch=stretch)
             changes += extents[:, :2].max(axis=1).tolist()
             if changes[-1] <= self.run.enough:
-                return values, True
+                return values
             if rate_of_fall(changes[-12:][0], changes[-1], len(changes[-12:]) - 1) > BRISK:
                 break
-        return values, False
+        return None
 
     def _choose(self, operator: ReorderedOperator, values: Array) -> Backups:
         if operator.one_action or (self.solves == 0 and not self.cold):

@@ -9,10 +9,10 @@ from fastdp.solvers.run import BATCH_WORK, Run
 CALL_WORK = 100_000  # entries that could be backed up in the time that Python takes over one step
 FIRST_GUESS = 40  # sweeps that a solve is taken to cost, until one has been made
 FACTOR_BUDGET = 500  # sweeps' worth of work that a first factorisation may take
-CYCLE = 30  # BiCGSTAB iterations between two looks at the true residual
+CYCLE, LONGEST_CYCLE = 30, 2000  # BiCGSTAB iterations between two looks at the true residual
 PATIENCE = 4  # products after which a loose answer will do
 FINEST = 1e-10  # the fall in BiCGSTAB's own residual that can be believed
-MOST_EFFORT = 2
+MOST_EFFORT = 1_000_000  # past 2, the effort doubles while it times the states is below this: 200 MB of factors
 
 
 def rate_of_fall(earlier: float, later: float, sweeps: int) -> float:
@@ -41,7 +41,7 @@ class Evaluator:
         self.sweeps = 0  # so far
         self.failures = 0  # cycles of BiCGSTAB that fell short with no factors to help
         self._rate, self._solve_cost = 0.5, float(FIRST_GUESS)
-        self._effort, self._budget = 1, float(FACTOR_BUDGET)
+        self._effort, self._budget, self._cycle = 1, float(FACTOR_BUDGET), CYCLE
 
     def refine(self, policy: Operator, values: Vector, residual: float, loose: float, tight: float) -> Vector:
         """Improve values whose residual is about `residual`, by the cheaper means."""
@@ -79,7 +79,9 @@ class Evaluator:
         self.method, (residual, size) = "krylov", self._residual(policy, values)
         while size > max(tight, TINY) and not self.run.out_of_time:
             scaled = policy.combine(1 / size, residual, 0, residual, residual)[0]
-            step, converged, products = _bicgstab(policy, factors, scaled, loose / size, tight / size, self.run)
+            step, converged, products = _bicgstab(
+                policy, factors, scaled, loose / size, tight / size, self._cycle, self.run
+            )
             self._solve_cost += products * (5 + CALL_WORK / policy.work)
             tried = policy.combine(1, values, size, step, step)[0]
             if converged and loose > FINEST * size:
@@ -92,24 +94,22 @@ class Evaluator:
                 residual, size = self._residual(policy, values)
             if converged and not size < before / 2:
                 break  # what is left is rounding
-            if not converged and self._escalate(factors is not None):
+            if not converged and self._escalate(policy, factors is not None):
                 del factors, scaled, step, tried  # room for their successors
                 factors = policy.preconditioner(self._effort, self._budget)
-            elif not size < 0.9 * before:
+            elif not (converged or factors) or not size < 0.9 * before:
                 # Sweeps always make progress. The caller comes back if these are not enough.
                 self.method = "sweeps"
-                return policy.advance(values, sweeps_to(policy, size, loose, 1.0, 4 * CYCLE)).values
+                return policy.advance(values, sweeps_to(policy, size, loose, 1.0, 2 * self._cycle)).values
         return values
 
-    def _escalate(self, had_factors: bool) -> bool:
-        """Allow better factors, at a cost like that of the iterations already spent."""
-        if had_factors and self._effort < MOST_EFFORT:
+    def _escalate(self, policy: Operator, had_factors: bool) -> bool:
+        """Allow better factors or longer cycles, at a cost like that already spent. Say whether it is the factors."""
+        if had_factors and (self._effort < 2 or self._effort * policy.n_states < MOST_EFFORT):
             self._effort, self._budget = 2 * self._effort, 4 * self._budget
-        elif not had_factors and self._budget < 64 * FACTOR_BUDGET:
-            self._budget *= 4
-        else:
-            return False
-        return True
+            return True
+        self._budget, self._cycle = self._budget * (1 if had_factors else 3), min(2 * self._cycle, LONGEST_CYCLE)
+        return False
 
     @staticmethod
     def _residual(policy: Operator, values: Vector) -> tuple[Vector, float]:
@@ -118,7 +118,7 @@ class Evaluator:
 
 
 def _bicgstab(
-    policy: Operator, factors: Preconditioner | None, b: Vector, loose: float, tight: float, run: Run
+    policy: Operator, factors: Preconditioner | None, b: Vector, loose: float, tight: float, cycle: int, run: Run
 ) -> tuple[Vector, bool, int]:
     """Solve (I - discount * P) x = b, where max |b| is 1. Also return whether that is done, and the products taken."""
     combine, dot, count = policy.combine, policy.dot, 0
@@ -135,7 +135,7 @@ def _bicgstab(
     r, p, x = (combine(a, b, 0, b)[0] for a in (1, 1, 0))
     rho = dot(b, r)
     try:
-        for _ in range(CYCLE):
+        for _ in range(cycle):
             move, v = advance(p)
             alpha = rho / dot(b, v)
             combine(1, x, alpha, move, x)

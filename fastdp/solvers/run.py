@@ -156,7 +156,7 @@ class Run:
                 best, halved = min(best, answer, key=lambda one: one.error), answer.error < best.error / 2
                 if not (halved or self.capped):
                     if not best.error <= self.goal.limit(best.least_size):
-                        self.failure = f"rounding allows no error bound below {best.error:.3g}; raise the tolerance"
+                        self.failure = f"rounding stops the error bound at {best.error:.3g}; raise the tolerance"
                     break
         return best
 
