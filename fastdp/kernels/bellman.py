@@ -10,10 +10,11 @@ A sweep reports its *extent*: the maxima of (old - new, new - old, -new, new) ov
 import numpy as np
 from numpy import uint64
 
-from fastdp.kernels.instructions import select
+from fastdp.kernels.instructions import prefetch, select
 from fastdp.kernels.jit import NONE, Array, inline, parallel, serial
 
 ONE, TWO, THREE, FOUR = (uint64(n) for n in (1, 2, 3, 4))
+AHEAD = uint64(192)
 Block = tuple[int, int, int]  # a thread's first state, how many it has, and how far off the others' values stand
 Extent = tuple[float, float, float, float, float]
 NO_EXTENT = (-np.inf, -np.inf, -np.inf, -np.inf, 0.0)
@@ -50,6 +51,9 @@ def _expectation(
     row_ptr: Array, successors: Array, probabilities: Array, values: Array, row: int, block: Block | None
 ) -> float:
     entry, stop, total = uint64(row_ptr[row]), uint64(row_ptr[row + ONE]), 0.0
+    if entry + FOUR < stop:  # scattered reads of the values keep the processor from running ahead by itself
+        prefetch(probabilities, entry + AHEAD)
+        prefetch(successors, entry + AHEAD)
     while entry + FOUR <= stop:  # short chains of sums, so that a long row does not wait on each addition
         near = _term(successors, probabilities, values, entry, block)
         near += _term(successors, probabilities, values, entry + ONE, block)

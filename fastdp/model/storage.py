@@ -21,6 +21,16 @@ def entries_before(cuts: Array, wanted: Array, ptr: Array) -> Array:
     return counts.cumsum()
 
 
+class Scratch(dict[str, Array]):
+    """Hands out the same memory again under the same name. Fresh pages can cost more than filling them."""
+
+    def take(self, name: str, size: int, dtype: Any) -> Array:
+        if name not in self or len(self[name]) < size:
+            self.pop(name, None)
+            self[name] = np.empty(size + size // 256, dtype)
+        return self[name][:size]
+
+
 class FrozenArrays:
     """Keeps a dataclass's arrays read-only, also through pickling."""
 
@@ -65,6 +75,7 @@ class Rows(FrozenArrays):
         rewards: Array | None = None,
         renamed: Array = NO_INDICES,
         padded: int = 0,
+        scratch: Scratch | None = None,
     ) -> tuple[Rows, Array]:
         """Copy the `wanted` rows and, if given, a reward for each. `NONE` gives an empty row that pays 0.
 
@@ -73,9 +84,13 @@ class Rows(FrozenArrays):
         wanted, length = frozen(wanted), len(self.successors) // max(len(self), 1) + 2
         cuts = split(len(wanted), threads, lambda row: row * length)
         cursor = cuts.astype(np.int64) * padded if padded else entries_before(cuts, wanted, self.ptr)
-        ptr, out_rewards = np.empty(len(wanted) + 1, np.uint32), np.empty(0 if rewards is None else len(wanted))
+        take = (Scratch() if scratch is None else scratch).take
+        ptr, out_rewards = (
+            take("ptr", len(wanted) + 1, np.uint32),
+            take("rewards", 0 if rewards is None else len(wanted), float),
+        )
         ptr[0], rewards = 0, NO_NUMBERS if rewards is None else rewards
-        out = ptr, np.empty(cursor[-1], np.uint32), np.empty(cursor[-1])
+        out = ptr, take("successors", cursor[-1], np.uint32), take("probabilities", cursor[-1], float)
         build.gather_rows(cuts, wanted, *self.arrays, rewards, frozen(renamed), padded, cursor, *out, out_rewards)
         return Rows(*out, self.width, NO_NUMBERS), out_rewards
 
@@ -156,11 +171,11 @@ class Storage(FrozenArrays):
     def _one_each(self) -> Array:
         return frozen(np.arange(self.n_states + 1, dtype=np.uint32))
 
-    def restrict(self, choice: Array, threads: int | None) -> Storage:
+    def restrict(self, choice: Array, threads: int | None, scratch: Scratch | None = None) -> Storage:
         """Keep the one pair `choice[state]` of each state."""
         state_ptr = self._one_each
         if not self.shared:
-            rows, rewards = self.rows.gather(choice, threads, self.rewards)
+            rows, rewards = self.rows.gather(choice, threads, self.rewards, scratch=scratch)
             return Storage(state_ptr, rewards, NO_INDICES, rows, self.ends, self.slack, NO_NUMBERS)
         taken, used, pair_row = np.empty((3, self.n_states), np.uint32)
         rewards, places = np.empty(self.n_states), np.full(len(self.rows) + 1, NONE)
@@ -169,5 +184,5 @@ class Storage(FrozenArrays):
         )
         # Where few states share a row under this policy, each may as well have its own.
         wanted, pair_row = (taken, NO_INDICES) if total <= 2 * distinct else (used[:n_used], pair_row)
-        rows, _ = self.rows.gather(wanted, threads)
+        rows, _ = self.rows.gather(wanted, threads, scratch=scratch)
         return Storage(state_ptr, rewards, pair_row, rows, self.ends, self.slack, NO_NUMBERS)

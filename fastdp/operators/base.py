@@ -83,7 +83,7 @@ class Operator(ABC):
 
     @abstractmethod
     def restrict(self, choice: Vector) -> Operator:
-        """Return the operator of the policy that makes these choices."""
+        """Return the operator of the policy that makes these choices. The next call may spoil it."""
 
     @abstractmethod
     def recentre(self, values: Array, reach: float) -> Operator:

@@ -52,6 +52,7 @@ class ReorderedOperator(StoredOperator):
 
 def in_flow_order(model: StoredOperator, warm: bool) -> ReorderedOperator:
     """Reorder the model. A `warm` start takes the first order found for its transitions, and keeps the copy."""
+    model.scratch.clear()  # from here on, policies come from the copy
     known = model.analysis
     if warm and "flow copy" in known:
         return ReorderedOperator(model, known["flow copy"])

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastdp.kernels import accurate, bellman, vectors
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array, frozen, split
-from fastdp.model.storage import Storage
+from fastdp.model.storage import Scratch, Storage
 from fastdp.operators.base import Backups, Operator, Preconditioner
 from fastdp.operators.factors import factorize
 
@@ -29,6 +29,7 @@ class StoredOperator(Operator):
     ) -> None:
         self.analysis = {} if analysis is None else analysis  # outlives the operator; see `MDP.analysis`
         self.storage, self.discount, self.threads, self.one_action = storage, discount, threads, one_action
+        self.scratch = Scratch()
         self.n_states, self.n_pairs = storage.n_states, len(storage.rewards)
         self.ends, self.width, self.slack = storage.ends, storage.rows.width, storage.slack
         self.work = len(storage.rows.successors) + 2 * (self.n_pairs + self.n_states)
@@ -146,10 +147,13 @@ class StoredOperator(Operator):
     def restrict(self, choice: Array) -> StoredOperator:
         if self.one_action:
             return self
-        return StoredOperator(self.storage.restrict(choice, self.threads), self.discount, self.threads, one_action=True)
+        return StoredOperator(
+            self.storage.restrict(choice, self.threads, self.scratch), self.discount, self.threads, one_action=True
+        )
 
     def recentre(self, values: Array, reach: float) -> StoredOperator:
         storage, rows = self.storage, self.storage.rows
+        self.scratch.clear()
         centred, advantages, slack = np.empty((len(rows), 3)), np.empty(self.n_pairs), np.zeros(len(self._cuts) - 1)
         accurate.centred_rows(rows.cuts(self.threads), *rows.arrays, rows.endings, values, centred)
         accurate.advantages(

@@ -45,7 +45,7 @@ class _Strategy:
         self.fall = LOOSE if self.cold and model.discount >= SHORT_SIGHTED else TIGHT
         self.behind = 0  # steps in a row in which sweeps gained less than plain backups are sure to
         self.earlier, self.lowest, self.highest = math.inf, math.inf, 0.0  # residuals: the one before last, and records
-        self.solves_at_lowest, self.flowed = 0, False
+        self.solves_at_lowest, self.rescued = 0, False
 
     def steps(self) -> Iterator[Step]:
         yield self.last
@@ -115,7 +115,7 @@ class _Strategy:
             wanted = is_scattered(model) or (not model.one_action and has_goal(model, last.check))
             return in_flow_order(model, warm=not self.cold) if wanted else None
         if self.solves % RESORT == 0 and (self.solves // RESORT).bit_count() == 1 and self.residual > self.highest / 10:
-            if self.flowed:
+            if self.rescued:
                 return in_value_order(model, last.operator.array(last.check.values))
             return in_flow_order(model, warm=False)
         return None
@@ -126,13 +126,15 @@ class _Strategy:
         if operator is not self.last.operator:
             previous, values = (operator.vector(self.last.operator.array(vector)) for vector in (previous, values))
             self.last = self.last._replace(operator=operator)  # lets an earlier copy go
-            afresh = not self.flowed and (self.cold or self.solves > 0)
+            afresh = self.cold if self.solves == 0 else not self.rescued
         if afresh:
             # Taking the states ahead to be like the one in hand carries value all the way in one sweep.
-            self.flowed, in_turn = True, np.arange(operator.n_states, dtype=np.uint32)
+            self.rescued, in_turn = self.solves > 0, np.arange(operator.n_states, dtype=np.uint32)
             start, choice, _ = operator.relax(np.zeros_like(values), 1, 0.0, in_turn, operator.stretch(int(NONE)))
             if operator.work <= SHALLOW_WORK and (finished := self._finish_in_place(operator, start)) is not None:
                 return Step.checked(operator, previous, finished, "ordered sweeps")
+            if self.solves == 0:
+                start, choice, _ = self._choose(operator, start)
         else:
             start, choice, _ = self._choose(operator, values)
         solved = self.evaluator.solve(operator.restrict(choice), start, *self._goals())
