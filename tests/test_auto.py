@@ -108,6 +108,7 @@ def random_chain(seed):
 def test_components_and_elimination_against_scipy(seed):
     matrix, rows = random_chain(seed)
     order, blocks = factors._components(rows)
+    matrix.sum_duplicates()  # on repeats, older SciPy searches for ever
     _, labels = csgraph.connected_components(matrix, connection="strong")
     found = {frozenset(order[start:stop].tolist()) for start, stop in blocks}
     assert found == {
