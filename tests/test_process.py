@@ -95,3 +95,14 @@ def test_demo(capsys):
     assert "solving" not in printed.err
     assert main(["demo", "--size", "7", "--discount", "2"]) == 2
     assert "discount is 2.0" in capsys.readouterr().err
+
+
+@posix
+def test_the_bar_shows_on_a_terminal_of_no_size():
+    import pty
+
+    screen, terminal = pty.openpty()
+    subprocess.run([sys.executable, "-m", "fastdp", "demo", "--size", "5"], stderr=terminal, check=True, timeout=200)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        assert b"solving" in shown.read(4096)

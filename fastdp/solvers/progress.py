@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shutil
 import sys
 import time
 from typing import Any
@@ -46,7 +47,8 @@ class ProgressBar:
             from tqdm.std import tqdm
 
             layout = "solving {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-            self._bar = tqdm(total=1.0, leave=False, bar_format=layout, file=sys.stderr)
+            columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that reports no size
+            self._bar = tqdm(total=1.0, leave=False, bar_format=layout, file=sys.stderr, ncols=columns - 1, nrows=rows)
         self._bar.n, text = self._state
         self._bar.set_postfix_str(text)
         self._due = time.perf_counter() + 0.1
