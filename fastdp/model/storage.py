@@ -125,6 +125,10 @@ class Storage(FrozenArrays):
     def row_of(self, pairs: Array) -> Array:
         return self.pair_row[pairs] if self.shared else pairs
 
+    def unshared_rows(self, threads: int | None) -> Rows:
+        """Return rows in which pair i has row i: a copy, if they were shared."""
+        return self.rows.gather(self.pair_row, threads)[0] if self.shared else self.rows
+
     def pair_states(self) -> Array:
         return np.repeat(np.arange(self.n_states), np.diff(self.state_ptr))
 

@@ -117,7 +117,7 @@ def flow_order(operator: StoredOperator) -> Array:
 def _moves_into(operator: StoredOperator) -> tuple[Array, Array, Array, Array]:
     """Return each state's appeal, and as CSR the sources and rewards of the likely moves into it."""
     storage, n_states, cuts = operator.storage, operator.n_states, operator.storage.cuts(operator.threads)
-    rows = storage.rows.gather(storage.pair_row, operator.threads)[0] if storage.shared else storage.rows
+    rows = storage.unshared_rows(operator.threads)
     moves, counts, appeal = (
         np.empty((len(rows.successors), 2), np.uint32),
         np.empty(n_states, np.uint32),

@@ -180,11 +180,9 @@ class StoredOperator(Operator):
         return self.storage.rewards
 
     def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
-        rows = self.storage.rows
-        if self.storage.shared:
-            if not self.can_spell_out:
-                return None
-            rows, _ = rows.gather(self.storage.pair_row, self.threads)
+        if not self.can_spell_out:
+            return None
+        rows = self.storage.unshared_rows(self.threads)
         return factorize(rows, self.discount, effort, budget * self.work, self.threads)
 
     def combine(self, a: float, x: Array, b: float, y: Array, out: Array | None = None) -> tuple[Array, float]:

@@ -43,13 +43,13 @@ class Evaluator:
         self._rate, self._solve_cost = 0.5, float(FIRST_GUESS)
         self._effort, self._budget, self._cycle = 1, float(FACTOR_BUDGET), CYCLE
 
-    def refine(self, policy: Operator, values: Vector, residual: float, loose: float, tight: float) -> Vector:
-        """Improve values whose residual is about `residual`, by the cheaper means."""
-        if not self.too_slow(residual, loose):
-            values, done = self.sweep(policy, values, residual, loose)
+    def refine(self, policy: Operator, values: Vector, residual: float, goal: float) -> Vector:
+        """Bring values from about `residual` down to `goal`, by the cheaper means."""
+        if not self.too_slow(residual, goal):
+            values, done = self.sweep(policy, values, residual, goal)
             if done:
                 return values
-        return self.solve(policy, values, loose, tight)
+        return self.solve(policy, values, goal, goal)
 
     def sweep(self, policy: Operator, values: Vector, residual: float, loose: float) -> tuple[Vector, bool]:
         """Sweep until done, or until the residual's rate of fall shows that solving would be quicker."""

@@ -18,9 +18,7 @@ def policy_iteration(operator: Operator, values: Vector | None, run: Run) -> Ite
 
     def evaluate(check: Backups) -> tuple[Vector, str]:
         policy = operator.restrict(check.choice)
-        values = evaluator.refine(
-            policy, check.values, operator.residual(check.extents[0]), run.enough / 2, run.enough / 2
-        )
+        values = evaluator.refine(policy, check.values, operator.residual(check.extents[0]), run.enough / 2)
         if evaluator.method == "sweeps":  # they leave out a constant, which the policy's own values must have
             values, _, extents = policy.backup(values)
             shift = run.look(policy, extents).shift
