@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     from fastdp.textbook import policy_improvement as policy_improvement
     from fastdp.textbook import policy_iteration as policy_iteration
     from fastdp.textbook import value_iteration as value_iteration
+    from fastdp.uct.mcts import MCTS as MCTS
+    from fastdp.uct.nodes import MCTSNode as MCTSNode
+    from fastdp.uct.planner import search as search
+    from fastdp.uct.planner import search_many as search_many
+    from fastdp.uct.result import SearchResult as SearchResult
+    from fastdp.uct.simulator import Simulator as Simulator
 
 __version__ = "0.1.0"
 
@@ -39,6 +45,11 @@ _HOMES = {
         "policy_iteration",
         "value_iteration",
     ],
+    "uct.mcts": ["MCTS"],
+    "uct.nodes": ["MCTSNode"],
+    "uct.planner": ["search", "search_many"],
+    "uct.result": ["SearchResult"],
+    "uct.simulator": ["Simulator"],
 }
 _MODULES = ["problems", "textbook"]
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

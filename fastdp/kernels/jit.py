@@ -5,11 +5,15 @@ A parallel kernel is written as a plain function of one chunk of the work. `para
 so a small job, or a forked child that must not touch threads, runs the same compiled code in a loop.
 """
 
+import inspect
 import multiprocessing
 import os
+import sys
 import threading
+import zlib
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import cache
 from types import FunctionType
 from typing import Any
 
@@ -24,27 +28,41 @@ PAUSE_WORK = 2_000_000  # steps, cache misses and all, after which a long kernel
 CHUNK_WORK = 20_000  # entries below which waking another thread costs more than it gains
 
 
-def serial(function: Kernel, **options: Any) -> Kernel:
-    """Compile on first use, and cache where some folder can be written.
+# Kernels allocate nothing, so numba's reference counting is off: it costs up to five times in short loops.
+OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+INLINED = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
-    Kernels allocate nothing, so numba's reference counting is off: it costs up to five times in short loops.
-    """
-    options = {
-        "nogil": True,
-        "no_cfunc_wrapper": True,
-        "error_model": "numpy",
-        "fastmath": {"contract"},
-        "_nrt": False,
-    } | options
+
+def serial(function: Kernel, **options: Any) -> Kernel:
+    """Compile on first use, and cache where some folder can be written."""
+    # numba's cache watches only the kernel's own file, so the name must tell of the files that it draws on.
+    function.__qualname__ = f"{function.__name__}_{_digest(function.__module__):x}"
     try:
-        return numba.njit(function, cache=True, **options)
+        return numba.njit(function, cache=True, **OPTIONS | options)
     except RuntimeError:
-        return numba.njit(function, **options)
+        return numba.njit(function, **OPTIONS | options)
+
+
+@cache
+def _digest(name: str) -> int:
+    """A checksum of a module of kernels, and of those that it imports."""
+    module = sys.modules[name]
+    homes = {
+        item.__name__ if inspect.ismodule(item) else getattr(item, "__module__", "") for item in vars(module).values()
+    }
+    imported = sorted(home for home in homes - {name} if str(home).startswith(f"{__package__}."))
+    with open(inspect.getfile(module), "rb") as source:
+        return zlib.crc32(source.read() + repr(list(map(_digest, imported))).encode())
 
 
 def inline(function: Kernel) -> Kernel:
     """Compile a helper of an inner loop into its callers."""
-    return serial(function, forceinline=True, no_cpython_wrapper=True)
+    return serial(function, **INLINED)
+
+
+def generic(function: Kernel) -> Kernel:
+    """Like `inline`, for a helper that may be compiled around a user's functions, which cannot be cached."""
+    return numba.njit(function, **INLINED)
 
 
 def strict(function: Kernel) -> Kernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -56,6 +57,20 @@ def check_count(count: Any, name: str, least: int = 1, most: int = MAX_STATES) -
     if not isinstance(count, Integral) or not least <= int(count) <= most:
         raise ModelError(f"{name} is {count!r}; give an integer from {least} to {most:,}")
     return int(count)
+
+
+def optional_count(number: Any, name: str, most: float = math.inf) -> int | None:
+    whole = isinstance(number, Integral) or (isinstance(number, float) and number.is_integer())
+    if number is not None and not (whole and 1 <= number <= most):
+        span = "that is at least 1" if most == math.inf else f"from 1 to {most:,}"
+        raise ValueError(f"{name} is {number!r}; give a whole number {span}, or None")
+    return None if number is None else int(number)
+
+
+def optional_number(number: Any, name: str) -> float | None:
+    if number is not None and not (isinstance(number, Real) and float(number) >= 0):
+        raise ValueError(f"{name} is {number!r}; give a number that is at least 0, or None")
+    return None if number is None else float(number)
 
 
 def check_discount(discount: Any) -> float:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from fastdp.errors import ModelError
+from fastdp.kernels.sampling import Sampler
 from fastdp.model.arrays import read_arrays, read_pairs
 from fastdp.model.assemble import Origin, assemble, with_rewards
 from fastdp.model.export import Outcome, write_table
 from fastdp.model.given import Given
 from fastdp.model.inputs import check_count, check_discount
+from fastdp.model.sampler import make_sampler
 from fastdp.model.storage import Storage
 from fastdp.model.table import read_gymnasium, read_table
 
@@ -124,6 +129,15 @@ class MDP:
     def sign(self) -> float:
         """What turns the caller's numbers into rewards, and back."""
         return -1.0 if self.minimize else 1.0
+
+    @cached_property
+    def most_actions(self) -> int:
+        """The most that one state has."""
+        return int(np.diff(self.storage.state_ptr).max())
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return make_sampler(self.storage, self.origin, self.sign)
 
     def index(self, state: Any) -> int:
         """Return the index of the state with this label."""

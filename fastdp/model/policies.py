@@ -16,6 +16,7 @@ from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_size, integers, numbers
 from fastdp.model.mdp import MDP
 from fastdp.model.rows import mean_rewards
+from fastdp.model.sampler import running_sums
 from fastdp.model.storage import Rows, Storage
 
 MAX_TABLE = 2**31  # cells in a dense (states, actions) table
@@ -39,6 +40,14 @@ class Policy(NamedTuple):
         taken = storage.rows.endings[storage.row_of(self.pairs[acts])] if len(storage.rows.endings) else 0.0
         endings[chain.row_of(np.flatnonzero(acts))] = taken
         return replace(chain, rows=replace(chain.rows, endings=endings))
+
+    def running_sums(self, storage: Storage) -> Array:
+        """Return each pair's probability added to those before it in its state, to draw from."""
+        weights = self.weights
+        if weights is None:
+            weights = np.zeros(len(storage.rewards))
+            weights[self.pairs[self.pairs != NONE]] = 1
+        return running_sums(storage.state_ptr, weights)
 
 
 def check_table_size(shape: tuple[int, ...], mend: str) -> None:
@@ -81,6 +90,17 @@ def read_policy(mdp: MDP, policy: Any, spread: bool = False) -> Policy:
     if spread and actions.min() >= -1 and actions.max() < mdp.n_actions:
         return _stochastic(mdp, np.equal.outer(np.maximum(actions, 0), np.arange(mdp.n_actions)).astype(float), spread)
     raise _absent(mdp, state, actions[state])
+
+
+def read_values(mdp: MDP, given: Any, name: str) -> Array:
+    """Return a checked copy of one value for each state, as rewards. A solution gives its own."""
+    values = numbers(given.values if hasattr(given, "error_bound") else given, name)
+    if values.shape != (mdp.n_states,):
+        raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")
+    values = np.multiply(values, mdp.sign, dtype=np.float64)
+    if not (finite := np.isfinite(values)).all():
+        raise ModelError(f"state {finite.argmin()}: {name} is {mdp.sign * values[finite.argmin()]}; give finite values")
+    return values
 
 
 def _tabulate(mdp: MDP, choose: Any) -> Array:

@@ -3,16 +3,15 @@
 import math
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from fastdp.errors import ModelError, NotConvergedError
 from fastdp.kernels.jit import Array, all_threads
-from fastdp.model.inputs import integers, numbers
+from fastdp.model.inputs import integers, optional_count, optional_number
 from fastdp.model.mdp import MDP, as_mdp
-from fastdp.model.policies import Policy, actions_of, read_policy
+from fastdp.model.policies import Policy, actions_of, read_policy, read_values
 from fastdp.operators.device import on_device
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.auto import auto
@@ -126,11 +125,9 @@ def make_run(
     keep_values: bool = False,
     progress: bool | None = None,
 ) -> Run:
-    for name, number in (("tol", tol), ("rtol", rtol), ("seconds", seconds)):
-        if number is not None and not (isinstance(number, Real) and float(number) >= 0):
-            raise ValueError(f"{name} is {number!r}; give a number that is at least 0, or None")
-    goal = Goal(*(None if number is None else float(number) for number in (tol, rtol)))
-    return Run(goal, _count(max_iterations, "the cap on iterations"), seconds, keep_values, progress)
+    goal = Goal(optional_number(tol, "tol"), optional_number(rtol, "rtol"))
+    caps = optional_count(max_iterations, "the cap on iterations"), optional_number(seconds, "seconds")
+    return Run(goal, *caps, keep_values, progress)
 
 
 def plan(
@@ -155,17 +152,6 @@ def plan(
     return Solution(mdp, _reported(mdp, answer.values), actions, answer.error, loss, run.iterations, steps, history)
 
 
-def read_values(mdp: MDP, given: Any, name: str) -> Array:
-    """Return a checked copy of one value for each state, as rewards."""
-    values = numbers(given.values if isinstance(given, Solution) else given, name)
-    if values.shape != (mdp.n_states,):
-        raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")
-    values = np.multiply(values, mdp.sign, dtype=np.float64)
-    if not (finite := np.isfinite(values)).all():
-        raise ModelError(f"state {finite.argmin()}: {name} is {mdp.sign * values[finite.argmin()]}; give finite values")
-    return values
-
-
 def _prove(
     mdp: MDP, policy: Policy | None, run: Run, name: str, initial: Any, threads: int | None, order: Any, device: str
 ) -> Solution:
@@ -184,7 +170,7 @@ def _prove(
 
 
 def _operator(mdp: MDP, policy: Policy | None, threads: int | None) -> StoredOperator:
-    threads = min(_count(threads, "threads") or all_threads(), all_threads())
+    threads = min(optional_count(threads, "threads") or all_threads(), all_threads())
     if policy is None:
         return StoredOperator(mdp.storage, mdp.discount, threads, analysis=mdp.analysis)
     return StoredOperator(policy.chain(mdp.storage, threads), mdp.discount, threads, one_action=True)
@@ -192,13 +178,6 @@ def _operator(mdp: MDP, policy: Policy | None, threads: int | None) -> StoredOpe
 
 def _reported(mdp: MDP, values: Array) -> Array:
     return 0.0 - values if mdp.minimize else values
-
-
-def _count(number: Any, name: str) -> int | None:
-    whole = isinstance(number, Integral) or (isinstance(number, float) and number.is_integer())
-    if number is not None and not (whole and number >= 1):
-        raise ValueError(f"{name} is {number!r}; give a whole number that is at least 1, or None")
-    return None if number is None else int(number)
 
 
 def _read_order(mdp: MDP, given: Any) -> Array:

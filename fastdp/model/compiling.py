@@ -1,0 +1,103 @@
+"""Compile a user's plain functions, with the helpers that they call, and say why if that cannot be done."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+
+from fastdp.errors import ModelError
+from fastdp.kernels.jit import OPTIONS, Kernel
+
+# Users' code may allocate, and gets Python's errors for a bad index or a division by zero.
+USER_OPTIONS = {
+    "_nrt": True,
+    "forceinline": True,
+    "boundscheck": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "python",
+}
+_KNOWN_TO_NUMBA = {"numpy", "numba", "random", "scipy"}
+
+
+def adapter(function: Kernel) -> Kernel:
+    """Compile the code between a kernel and a user's function, which must free what that allocates."""
+    return numba.njit(function, **OPTIONS | {"_nrt": True, "forceinline": True})
+
+
+def parameters(function: Any, role: str) -> list[str]:
+    return list(inspect.signature(_plain(function, role)).parameters)
+
+
+def compile_function(function: Any, role: str, *argument_types: Any) -> tuple[Kernel, Any]:
+    """Return the function compiled with the values that its globals have now, and the type of its result."""
+    function = _plain(function, role)
+    try:
+        inspect.signature(function).bind(*argument_types)
+    except TypeError as error:
+        raise ModelError(
+            f"{role} is called with {len(argument_types)} arguments, which {function.__name__} does not take: {error}"
+        ) from None
+    compiled = _snapshot(function, {})
+    try:
+        return compiled, numba.typeof(compiled).get_call_type(compiled.typingctx, argument_types, {}).return_type
+    except (NumbaError, UnsupportedBytecodeError) as error:
+        raise ModelError(
+            f"{role} (the function {function.__name__}) cannot be compiled: {_reason(error)}\n"
+            "Compiled code may use numbers, tuples, NumPy arrays, math, and other such functions."
+        ) from error
+
+
+def _plain(function: Any, role: str) -> FunctionType:
+    function = getattr(function, "py_func", function)
+    if not isinstance(function, FunctionType):
+        raise ModelError(f"{role} is a {type(function).__name__}; give a plain function, written with def or lambda")
+    return function
+
+
+def _snapshot(function: FunctionType, seen: dict[FunctionType, Kernel]) -> Kernel:
+    """numba freezes globals when it first compiles a function, so each use compiles copies of it and its helpers."""
+    if function in seen:
+        return seen[function]
+    scope = {"__name__": function.__module__, "__builtins__": __builtins__}
+    cells = tuple(CellType() for _ in function.__closure__ or ())
+    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    seen[function] = numba.njit(copy, **USER_OPTIONS)
+
+    def frozen(value: Any) -> Any:
+        plain = value if isinstance(value, ModuleType) else getattr(value, "py_func", value)
+        if isinstance(plain, FunctionType) and (plain.__module__ or "").partition(".")[0] not in _KNOWN_TO_NUMBA:
+            return _snapshot(plain, seen)
+        return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
+
+    scope |= {
+        name: frozen(function.__globals__[name]) for name in _names(function.__code__) if name in function.__globals__
+    }
+    for cell, given in zip(cells, function.__closure__ or (), strict=True):
+        cell.cell_contents = frozen(given.cell_contents)
+    return seen[function]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _reason(error: Exception) -> str:
+    """The first lines of numba's message that say something, and the line of the user's code."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in ")]
+    cause = " ".join(lines[:2] if lines[0].endswith(":") else lines[:1])
+    place = re.search(r'File "(.*?)", line (\d+)', text)
+    return f"{cause} ({place[1]}, line {place[2]})" if place else cause
+
+
+def constant(value: Any) -> Callable[..., Any]:
+    """Return a compiled function that ignores its arguments."""
+    return numba.njit(lambda *_: value, **USER_OPTIONS)

@@ -1,0 +1,1 @@
+"""Tree search, for models whose states cannot be listed."""

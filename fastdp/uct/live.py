@@ -1,0 +1,164 @@
+"""Search a live Gymnasium environment, which has no states to hand over: only itself, and what it shows."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastdp.errors import ModelError
+from fastdp.kernels.jit import Array
+from fastdp.kernels.worlds import Hosted
+from fastdp.uct.hosted import HostedWorld, Known, fingerprint
+
+# Parts that stepping leaves alone, and that are slow to copy or cannot be.
+_SHARED = "P", "spec", "action_space", "observation_space", "_action_space", "_observation_space", "_cached_spec"
+_DISPLAY = "render_mode", "window", "window_surface", "screen", "clock", "surf"
+
+
+@dataclass(frozen=True, eq=False)
+class LiveEnvironment:
+    """What `Simulator.from_env` returns."""
+
+    env: Any
+    get_state: Any
+    set_state: Any
+    gamma: float
+
+    def __post_init__(self) -> None:
+        space = getattr(self.env, "action_space", None)
+        if type(space).__name__ != "Discrete":
+            raise ModelError(
+                f"the action space is {space}; the search needs a Gymnasium environment with Discrete actions"
+            )
+        if (self.get_state is None) != (self.set_state is None):
+            raise ModelError("give both get_state and set_state, or neither")
+        if self.get_state is None and hasattr(self.env.unwrapped, "_ezpickle_args"):
+            raise ModelError("a copy of this environment would not keep its state; give get_state and set_state")
+
+
+class LiveWorld(HostedWorld):
+    """States are observations. One working copy follows each simulation, and is put back whenever the tree jumps."""
+
+    def __init__(self, live: LiveEnvironment, rollout: Any, leaf_value: Any) -> None:
+        super().__init__(live, 1, rollout, leaf_value)
+        space = live.env.action_space
+        self._choices, self._mutates = range(int(space.start), int(space.start + space.n)), False
+        self._snapshots: dict[Known, Any] = {}
+        self._at: Known | None = None  # the state that the working copy is in
+        self._memo, self._lent = _parts_to_share(live.env), None
+        try:
+            self._working = self._first_copy({})
+        except Exception as error:
+            if live.get_state is None:
+                raise ModelError(f"the environment cannot be copied ({error}); give get_state and set_state") from error
+            self._lent = live.env.unwrapped
+            self._working = self._first_copy({id(self._lent): self._lent})
+
+    def _first_copy(self, kept: dict[int, Any]) -> Any:
+        """Copy the environment, and note the generators in it. All later copies share those, once they are reseeded."""
+        self._memo |= kept
+        memo = dict(self._memo)
+        copy = deepcopy(self.env.env, memo)
+        self._generators = [
+            one for one in memo.values() if isinstance(one, np.random.Generator | np.random.RandomState | random.Random)
+        ]
+        self._memo |= {id(one): one for one in self._generators}
+        if copy.unwrapped is not self._lent:
+            vars(copy.unwrapped).update({name: None for name in _DISPLAY if name in vars(copy.unwrapped)})
+        return copy
+
+    def compiled(self, rng: np.random.Generator) -> Hosted:
+        self._rng = rng
+        for generator in self._generators:
+            seed = int(rng.integers(2**32))
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = type(generator.bit_generator)(seed).state
+            else:
+                generator.seed(seed)
+        self._memo[id(rng)] = rng
+        for snapshot in self._snapshots.values() if self.env.get_state is None else ():
+            snapshot.unwrapped.np_random = rng
+        return super().compiled(rng)
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        """Put back an environment that had to be used itself."""
+        if self._lent is None:
+            yield
+            return
+        snapshot, attributes = deepcopy(self.env.get_state(self._lent)), dict(vars(self._lent))
+        self._lent.render_mode = None
+        try:
+            yield
+        finally:
+            vars(self._lent).clear()
+            vars(self._lent).update(attributes)
+            self.env.set_state(self._lent, snapshot)
+
+    def encode(self, state: Any) -> Array:
+        core = self.env.env.unwrapped
+        if hasattr(core, "P") and getattr(core, "s", state) != state:
+            raise ModelError(f"the environment is in state {core.s}, not {state!r}; give its last observation")
+        root = self._known[-1] = Known(state, object(), 0)
+        super()._keep(len(self._known) - 1)
+        self._snapshots[root] = self._snapshot(self.env.env if self.env.get_state else self._working)
+        return np.array([len(self._known) - 2], np.uint64)
+
+    def same(self, row: Array, state: Any) -> bool:
+        return bool(fingerprint(self.state(row)) == fingerprint(state))
+
+    def adopt(self, earlier: Any, rows: Array) -> None:
+        self._memo |= earlier._memo
+        self._at, before = None, len(self._known) - 1
+        super().adopt(earlier, rows)
+        self._snapshots |= {known: earlier._snapshots[known] for known in self._known[before:-1]}
+
+    def after(self, row: Array, action: int) -> tuple[Array, bool]:
+        with self.searching():
+            return super().after(row, action)
+
+    def _snapshot(self, env: Any) -> Any:
+        return deepcopy(self.env.get_state(env.unwrapped)) if self.env.get_state else deepcopy(env, dict(self._memo))
+
+    def _keep(self, handle: int) -> bool:
+        if (new := super()._keep(handle)) and self._known[handle] is self._at:
+            self._snapshots[self._at] = self._snapshot(self._working)
+        return new
+
+    def _available(self, state: Any) -> Any:
+        return self._choices
+
+    def _step(self, state: Any, action: Any) -> tuple[Any, float, bool]:
+        self._at = None
+        observation, reward, terminated, truncated, _ = self._working.step(action)
+        # `set_state` cannot wind back the clock of a time limit.
+        return observation, float(reward), bool(terminated or (truncated and not self.env.get_state))
+
+    def _step_from(self, known: Known, action: Any) -> tuple[Any, float, bool]:
+        if known is not self._at:
+            if self.env.get_state:
+                self.env.set_state(self._working.unwrapped, deepcopy(self._snapshots[known]))
+                self._working.unwrapped.np_random = self._rng
+            else:
+                self._working = self._snapshot(self._snapshots[known])
+        observation, reward, done = self._step(known.state, action)
+        return deepcopy(observation), reward, done
+
+    def _advance(self, handle: int, number: int) -> tuple[int, float, bool, float]:
+        outcome = super()._advance(handle, number)
+        self._at = self._known[outcome[0]]
+        return outcome
+
+
+def _parts_to_share(env: Any) -> dict[int, Any]:
+    memo: dict[int, Any] = {}
+    while env is not None:
+        parts = [vars(env)[name] for name in (*_SHARED, *_DISPLAY) if name in vars(env)]
+        memo, env = memo | {id(part): part for part in parts}, vars(env).get("env")
+    return memo
