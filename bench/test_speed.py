@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import families
+import games
 import numpy as np
 import pytest
 from compare import NAMED
@@ -103,3 +104,27 @@ def test_small_solve(timed):
 )
 def test_start_up(timed, script):
     assert timed(subprocess.run, [sys.executable, *script], capture_output=True).returncode == 0
+
+
+SEARCHED = {
+    "connect_four": fastdp.problems.connect_four,
+    "tic_tac_toe": fastdp.problems.tic_tac_toe,
+    "array_board": lambda: games.array_connect_four(games.step_on_a_copy),
+    "python": games.TicTacToe,
+    "mdp": lambda: fastdp.problems.grid_world(20, 0.95),
+}
+
+
+@pytest.mark.parametrize("name", SEARCHED)
+def test_search(timed, scale, name):
+    model, simulations = SEARCHED[name](), int(20_000 * scale)
+    result = timed(fastdp.search, model, getattr(model, "start", 0), simulations, seed=0, prove=False)
+    assert result.simulations == simulations
+
+
+def test_search_many(timed, scale):
+    def evaluator(states):
+        return np.ones((len(states), 7)), np.zeros(len(states))
+
+    game = fastdp.problems.connect_four()
+    assert len(timed(fastdp.search_many, game, [game.start] * 256, int(200 * scale), evaluator=evaluator)) == 256

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from fastdp.uct.result import SearchResult as SearchResult
     from fastdp.uct.simulator import Simulator as Simulator
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, because importing numba takes about a second.
 _HOMES = {

@@ -19,6 +19,7 @@ JOB = np.dtype(
     [(name, "i8") for name in ("root", "simulations", "nodes", "patience", "done", "grown", "idle", "waiting")]
 )
 LEAF = np.dtype([(name, "i8") for name in ("job", "node", "start", "stop")])  # `path[start:stop]` leads to it
+SPARE_LINKS = 256  # to have free before a simulation begins
 NEW, ENDED, CIRCLED, TAKEN = range(4)  # how a descent ends
 
 
@@ -47,7 +48,7 @@ def _descend(
         if here.flags & PENDING:
             return TAKEN, node, depth
         if depth == rules.depth:
-            endless = rules.shared and not rules.layered and rules.discount < 1 and here.visits > 0
+            endless = rules.shared and not rules.layered and here.visits > 0
             return CIRCLED if endless else NEW, node, depth
         if not here.flags & EXPANDED:
             if rules.guided or (depth and not here.visits):
@@ -58,13 +59,13 @@ def _descend(
             ops.expand(tree, node, world.legal, count, stream)
         if not here.count:
             return ENDED, node, depth
-        if here.flags & STATE:  # its own deviation counts for more as its visits grow
+        if here.flags & STATE:  # its own spread counts for more as its visits grow
             scale += (here.weight - scale) * (here.visits / (here.visits + 8) if depth else 1.0)
         move = ops.choose(
             nodes, rules, node, scale if scale > 0 else abs(here.mean) + 1, depth == 0 or not rules.direct
         )
         level, depth = path[depth], depth + 1
-        level.node, level.move, level.factor = node, move, 0.0
+        level.node, level.move, level.link, level.factor = node, move, NONE, 0.0
         if nodes[move].flags & SOLVED:
             level.reward = nodes[move].mean
             return ENDED, np.uint64(NONE), depth
@@ -77,8 +78,11 @@ def _descend(
             return ENDED, np.uint64(NONE), depth
         node = move
         if not rules.direct:
-            node, turn, stored = ops.follow(tree, rules, root, move, depth, state, turn)
-            if stored:
+            level.link, new = ops.follow(tree, rules, root, move, depth, state, turn)
+            node = np.uint64(NONE)
+            if level.link != NONE:
+                node, turn = np.uint64(tree.links[level.link].node), float(tree.links[level.link].turn)
+            if new:
                 keep(world, state)
         level.factor = rules.discount * turn
     return NEW, node, depth
@@ -98,7 +102,7 @@ def is_cramped(tree: Arrays, rules: Rules, desk: Desk) -> bool:
     tally = tree.tally[0]
     if len(tree.nodes) - tally.nodes < desk.spare:
         return True
-    return not rules.direct and tally.nodes < rules.most_nodes and len(tree.links) - tally.links < desk.spare
+    return not rules.direct and len(tree.links) - tally.links < SPARE_LINKS
 
 
 @inline

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastdp.errors import ModelError
 from fastdp.kernels.instructions import select
 from fastdp.kernels.jit import NONE, Array, inline, serial
 from fastdp.kernels.sampling import below, scramble
@@ -20,9 +21,9 @@ NODE = np.dtype(
     [
         ("mean", "f8"),  # of the returns; exact once the node is solved
         ("visits", "i8"),
-        ("weight", "f4"),  # a move's share of the exploration bonus; a state's mean deviation of returns
+        ("weight", "f4"),  # a move's share of the exploration bonus; the spread of a state's returns
         ("first", "u4"),  # of its block of moves, or of its ring of links
-        ("action", "i4"),
+        ("action", "i4"),  # of a move; a shared state notes here the last simulation to pass through it
         ("count", "u2"),  # of those moves or links
         ("flags", "u1"),
     ],
@@ -30,15 +31,29 @@ NODE = np.dtype(
 )
 STATE, EXPANDED, SOLVED, PENDING = 1, 2, 4, 8
 MOST_ACTIONS = 2**16 - 1
-# A link's owner is a move, or else is negative and files a shared state under its root. `turn` is -1 if the mover changes.
-LINK = np.dtype([("owner", "i8"), ("node", "u4"), ("next", "u4"), ("draws", "u4"), ("turn", "f4")], align=True)
+LINK = np.dtype(
+    [
+        ("owner", "i8"),  # a move; or negative, to file a shared state under its root
+        ("node", "u4"),
+        ("next", "u4"),
+        ("uses", "i8"),  # how many of the move's returns came this way
+        ("credit", "f8"),  # and the sum of what they brought from below
+        ("turn", "i1"),  # -1 if the mover changes, or 1
+        ("repeats", "?"),  # whether it was drawn more than once
+    ],
+    align=True,
+)
 # One level of a path. The return is `reward + factor * (the return below)`.
-LEVEL = np.dtype([("node", "u4"), ("move", "u4"), ("reward", "f8"), ("factor", "f8")], align=True)
+LEVEL = np.dtype([("node", "u4"), ("move", "u4"), ("link", "u4"), ("reward", "f8"), ("factor", "f8")], align=True)
 # `prize` is what a win pays: 0 until one is seen, and `SCORED` once the rewards show that more than who wins matters.
 TALLY = np.dtype([("nodes", "i8"), ("links", "i8"), ("prize", "f8")], align=True)
 SCORED = -1.0
 
-UCT_BONUS, PUCT_BONUS = 0.6, 3.0  # the default exploration, in mean deviations of the returns
+FADING = 0.1  # the spread is the furthest that a return has been from the mean, and shrinks as visits ** -FADING
+REFRESHED = 8  # outcomes of a move that one backup brings up to date
+# The default exploration, in spreads of the returns. Where a state takes its best move's value, and not
+# the mean, trying poor moves spoils nothing, and so pays more.
+UCT_BONUS, SHARED_BONUS, PUCT_BONUS = 0.4, 1.0, 1.5
 
 
 class Arrays(NamedTuple):
@@ -61,6 +76,7 @@ class Rules(NamedTuple):
     layered: bool  # but only at equal depths
     proves: bool
     guided: bool  # by priors: PUCT
+    solitary: bool  # one player
 
 
 @inline
@@ -72,7 +88,7 @@ def choose(nodes: Array, rules: Rules, node: int, scale: float, doubtful: bool) 
     elif rules.c_param >= 0:
         urge = rules.c_param * math.sqrt(math.log(max(visits, 1)))
     else:
-        urge = UCT_BONUS * scale * math.sqrt(math.sqrt(visits))
+        urge = (SHARED_BONUS if rules.shared and rules.solitary else UCT_BONUS) * scale * math.sqrt(math.sqrt(visits))
         if doubtful and visits & 7 == 7:
             # The returns so far may say nothing of a rare prize, so no move falls far behind sqrt(visits).
             for move in range(first, first + count):
@@ -134,7 +150,7 @@ def guide(tree: Arrays, node: int, priors: Array, value: float) -> None:
     first, count, total = np.int64(tree.nodes[node].first), tree.nodes[node].count, 0.0
     for move in range(first, first + count):
         if tree.nodes[move].action >= len(priors):
-            raise IndexError("the priors have no column for a legal action; give one column for each action")
+            raise ModelError("the priors have no column for a legal action; give one column for each action")
         total += priors[tree.nodes[move].action]
     for move in range(first, first + count):
         record = tree.nodes[move]
@@ -171,7 +187,8 @@ def _add_link(tree: Arrays, owner: int, state: Array, node: int, turn: float) ->
     link = tree.tally[0].links
     tree.tally[0].links += 1
     record = tree.links[link]
-    record.owner, record.node, record.next, record.draws, record.turn = owner, node, link, 1, turn
+    record.owner, record.node, record.next, record.turn = owner, node, link, turn
+    record.uses, record.credit, record.repeats = 0, 0.0, False
     copy_words(state, tree.states[link])
     if owner >= 0:
         move = tree.nodes[owner]
@@ -187,51 +204,66 @@ def _shelf(rules: Rules, root: int, depth: int) -> int:
 
 
 @inline
-def follow(
-    tree: Arrays, rules: Rules, root: int, move: int, depth: int, state: Array, turn: float
-) -> tuple[int, float, bool]:
-    """Return the node of an outcome (`NONE` if there is no room), its `turn`, and whether the state is newly stored."""
+def follow(tree: Arrays, rules: Rules, root: int, move: int, depth: int, state: Array, turn: float) -> tuple[int, bool]:
+    """Return the link of an outcome, or `NONE` if there is no room, and whether it is new."""
     link = tree.table[_slot(tree, np.int64(move), state)]
     if link == NONE:
         return _widen(tree, rules, root, move, depth, state, turn)
-    record = tree.links[link]
-    record.draws += record.draws < NONE
-    return np.uint64(record.node), turn, False
+    tree.links[link].repeats = True
+    return np.int64(link), False
 
 
 @serial
-def _widen(
-    tree: Arrays, rules: Rules, root: int, move: int, depth: int, state: Array, turn: float
-) -> tuple[int, float, bool]:
-    node, record, shelf = np.uint64(NONE), tree.nodes[move], _shelf(rules, root, depth)
-    link = tree.table[_slot(tree, shelf, state)] if rules.shared else NONE
-    if link != NONE:
-        node = np.uint64(tree.links[link].node)
-    if node == NONE and record.count > rules.widening * math.sqrt(record.visits):
+def _widen(tree: Arrays, rules: Rules, root: int, move: int, depth: int, state: Array, turn: float) -> tuple[int, bool]:
+    record, shelf = tree.nodes[move], _shelf(rules, root, depth)
+    filed = tree.table[_slot(tree, shelf, state)] if rules.shared else NONE
+    if filed == NONE and record.count > rules.widening * math.sqrt(record.visits):
         # Outcomes drawn only once are a fair sample of those not yet drawn, so each stands in for them in turn.
         record.first = tree.links[record.first].next
-        stand_in = tree.links[record.first]
-        if stand_in.draws == 1:
+        if not tree.links[record.first].repeats:
             copy_words(tree.states[record.first], state)
-            return np.uint64(stand_in.node), float(stand_in.turn), False
-    if not has_room(tree, rules, 1) or tree.tally[0].links + 2 > len(tree.links):
-        return node, turn, False
-    if node == NONE:
-        node = add_node(tree, 0, 0.0, STATE)
-        if rules.shared:
-            tree.table[_slot(tree, shelf, state)] = _add_link(tree, shelf, state, node, turn)
-    tree.table[_slot(tree, np.int64(move), state)] = _add_link(tree, np.int64(move), state, node, turn)
-    return node, turn, True
+            return np.int64(record.first), False
+    if not has_room(tree, rules, 1) or tree.tally[0].links + 2 > min(len(tree.links), rules.most_nodes):
+        return np.int64(NONE), False
+    node = add_node(tree, 0, 0.0, STATE) if filed == NONE else np.uint64(tree.links[filed].node)
+    if rules.shared and filed == NONE:
+        tree.table[_slot(tree, shelf, state)] = _add_link(tree, shelf, state, node, turn)
+    link = _add_link(tree, np.int64(move), state, node, turn)
+    tree.table[_slot(tree, np.int64(move), state)] = link
+    return link, True
 
 
 @inline
-def _note(nodes: Array, node: int, value: float, forgetful: bool) -> None:
+def _note(nodes: Array, node: int, value: float) -> None:
     record = nodes[node]
     record.visits += 1
     if not record.flags & SOLVED:
-        rate = (1 + forgetful) / (record.visits + forgetful)
-        record.weight += rate * (abs(value - record.mean) * (record.visits > 1) - record.weight)
-        record.mean += rate * (value - record.mean)
+        # An average would fade as a safe favourite takes the visits, and with it all wish to try the others.
+        rate, surprise = 1 / record.visits, abs(value - record.mean) * (record.visits > 1)
+        record.weight = max(record.weight * (1 - FADING * rate), surprise)
+        record.mean += (value - record.mean) * rate
+
+
+@serial
+def _refresh(tree: Arrays, rules: Rules, node: int, move: int, stamp: int) -> None:
+    """Shared states learn along other paths too. Restate the move's past returns by what its outcomes are worth now."""
+    nodes, record = tree.nodes, tree.nodes[move]
+    for _ in range(0 if record.flags & SOLVED else min(record.count, REFRESHED)):
+        link = tree.links[record.first]
+        credit = link.uses * rules.discount * link.turn * nodes[link.node].mean
+        record.mean += (credit - link.credit) / record.visits
+        record.first, link.credit = link.next, credit
+    here, total, visits, best = nodes[node], 0.0, 0, -np.inf
+    if here.flags & SOLVED:
+        return
+    for other in range(np.int64(here.first), np.int64(here.first) + here.count):
+        total, visits = total + nodes[other].visits * nodes[other].mean, visits + nodes[other].visits
+        best = max(best, nodes[other].mean) if nodes[other].visits else best
+    # In a game, the best of several noisy means misleads more than their average does.
+    here.mean = best if rules.solitary else total / visits
+    if here.action == stamp and rules.discount == 1:  # or a free cycle would uphold any value that it once had
+        here.mean *= 1 - 1 / rules.depth
+    here.action = stamp
 
 
 @inline
@@ -266,28 +298,31 @@ def weigh_reward(tree: Arrays, rules: Rules, reward: float, done: bool) -> None:
 def back_up(tree: Arrays, rules: Rules, path: Array, leaf: int, value: float, exact: bool) -> None:
     nodes = tree.nodes
     if leaf != NONE and nodes[leaf].flags & STATE:
-        _note(nodes, leaf, value, rules.shared)
+        _note(nodes, leaf, value)
     # Of moves that have always paid alike, one that wins at once goes first.
     favour = 1.001 if exact and len(path) and path[len(path) - 1].reward > 0 else 1.0
     exact &= rules.proves
     for depth in range(len(path) - 1, -1, -1):
         level = path[depth]
         move, value = nodes[level.move], level.reward + level.factor * value
-        # Shared nodes are met so often that their early returns, from poor play, are best forgotten.
-        forgetful = rules.shared and depth > 0
+        if not rules.direct and level.link != NONE:
+            tree.links[level.link].uses += 1
+            tree.links[level.link].credit += value - level.reward
         move.visits += 1
         if exact:
             move.mean, move.flags = value, move.flags | SOLVED
             exact, best = settle(tree, level.node)
             value = best if exact else value
         elif not move.flags & SOLVED:
-            move.mean += (value - move.mean) * ((1 + forgetful) / (move.visits + forgetful))
+            move.mean += (value - move.mean) * (1 / move.visits)
         reweigh(tree, rules, level.move)
         move.weight, favour = move.weight * favour, 1.0
         if depth == 0 or not rules.direct:
-            _note(nodes, level.node, value, forgetful)
+            _note(nodes, level.node, value)
+        if rules.shared:
+            _refresh(tree, rules, level.node, level.move, np.int32(nodes[path[0].node].visits + 1))
     if not math.isfinite(value):
-        raise FloatingPointError("a return is not a finite number; keep rewards and leaf values finite")
+        raise ModelError("a return is not a finite number; keep rewards and leaf values finite")
     if exact and len(path):
         nodes[path[0].node].mean = value
         nodes[path[0].node].flags |= SOLVED
@@ -295,7 +330,7 @@ def back_up(tree: Arrays, rules: Rules, path: Array, leaf: int, value: float, ex
 
 @serial
 def graft(old: Arrays, source: int, tree: Arrays, rules: Rules, moved: Array, depths: Array) -> None:
-    """Copy all that is below `source`, breadth first, under a new root. `moved` starts as zeros. Call `refile` after."""
+    """Copy all that is below `source`, breadth first, under a new root. `moved` starts as zeros."""
     root = at = np.int64(_copy_node(old, source, tree, rules))
     depths[0] = 0
     while at < tree.tally[0].nodes:
@@ -314,7 +349,8 @@ def graft(old: Arrays, source: int, tree: Arrays, rules: Rules, moved: Array, de
                     depths[moved[given.node] - root] = depth
                     if rules.shared:
                         _add_link(tree, _shelf(rules, root, depth), old.states[link], moved[given.node], given.turn)
-                tree.links[_add_link(tree, at, old.states[link], moved[given.node], given.turn)].draws = given.draws
+                copy = tree.links[_add_link(tree, at, old.states[link], moved[given.node], given.turn)]
+                copy.uses, copy.credit, copy.repeats = given.uses, given.credit, given.repeats
                 link = np.int64(given.next)
         at += 1
     record, total, visits = tree.nodes[root], 0.0, 0

@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.extending import overload
 
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import OPTIONS, Kernel
@@ -23,7 +24,13 @@ USER_OPTIONS = {
 _KNOWN_TO_NUMBA = {"numpy", "numba", "random", "scipy"}
 
 
-def adapter(function: Kernel) -> Kernel:
+@overload(float, strict=False)
+def _float_of_bool(x: Any) -> Any:
+    """`float(won)` is a natural reward, and numba lacks it."""
+    return (lambda x: 1.0 * x) if isinstance(x, numba.types.Boolean) else None
+
+
+def adapter(function: Kernel) -> Any:
     """Compile the code between a kernel and a user's function, which must free what that allocates."""
     return numba.njit(function, **OPTIONS | {"_nrt": True, "forceinline": True})
 
@@ -58,7 +65,7 @@ def _plain(function: Any, role: str) -> FunctionType:
     return function
 
 
-def _snapshot(function: FunctionType, seen: dict[FunctionType, Kernel]) -> Kernel:
+def _snapshot(function: FunctionType, seen: dict[FunctionType, Any]) -> Any:
     """numba freezes globals when it first compiles a function, so each use compiles copies of it and its helpers."""
     if function in seen:
         return seen[function]

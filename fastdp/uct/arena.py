@@ -51,7 +51,7 @@ class Arena:
         self.arrays.tally["nodes"] += 1
         return root
 
-    def graft(self, old: Arena, node: int, deviation: float, scratch: dict[Arena, Array]) -> int:
+    def graft(self, old: Arena, node: int, spread: float, scratch: dict[Arena, Array]) -> int:
         """Copy all that is below a node of an earlier search, and return the new root. Call `refile` after the last."""
         self.make_room(old.n_nodes + 1, 2 * old.n_links + 1)
         root, n_links = self.n_nodes, self.n_links
@@ -60,7 +60,7 @@ class Arena:
         tally, prize = self.arrays.tally, old.arrays.tally["prize"]
         tally["prize"] = prize if tally["prize"] in (0, prize) else SCORED
         ops.graft(old.arrays, node, self.arrays, self.rules, *scratch[old])
-        self.arrays.nodes["weight"][root] = deviation
+        self.arrays.nodes["weight"][root] = spread
         self.world.adopt(old.world, self.arrays.states[n_links : self.n_links])
         return root
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 from collections.abc import Hashable
 from copy import deepcopy
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,11 @@ from fastdp.uct.world import World
 
 METHODS = "get_available_actions", "step", "is_terminal"
 PROBED_STEPS = 30
+Outcome = tuple[int, float, bool, float]  # a handle, and what `worlds.advance` returns
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 
 
-def fingerprint(state: Any) -> Hashable:
+def fingerprint(state: Any) -> Any:
     """Return a key that is equal for states with equal contents, and does not change with them."""
     kind = type(state)
     if kind in _ATOMS:
@@ -44,6 +44,13 @@ def fingerprint(state: Any) -> Hashable:
         return id(state), object()
 
 
+def _is_plain(state: Any) -> bool:
+    """Whether `==` compares the whole contents of such a state."""
+    if type(state) in (list, tuple, dict):
+        return all(map(_is_plain, state.values() if type(state) is dict else state))
+    return type(state) in _ATOMS
+
+
 class Known:
     """What has been asked about one state."""
 
@@ -52,7 +59,7 @@ class Known:
     def __init__(self, state: Any, key: Hashable, player: int) -> None:
         self.state, self.key, self.player = state, key, player
         self.actions: dict[int, Any] | None = None  # by number
-        self.outcomes: dict[int, tuple[int, float, bool, float]] = {}  # in a deterministic model
+        self.outcomes: dict[int, tuple[Any, Outcome]] = {}  # the last of each action, as given and as read
 
 
 class HostedWorld(World):
@@ -75,6 +82,7 @@ class HostedWorld(World):
         self._known: list[Any] = [None]
         self._handles: dict[Hashable, int] = {}
         self._legal, self._random = np.empty(MOST_ACTIONS, np.int32), random.Random(0).random
+        self._step, self._quick = env.step, False
         self._mutates: bool | None = None  # whether `step` changes the state that it is given
 
     def compiled(self, rng: np.random.Generator) -> Hosted:
@@ -85,6 +93,7 @@ class HostedWorld(World):
     def encode(self, state: Any) -> Array:
         if self._mutates is None:
             self._mutates = self._probe(state)
+            self._quick = not self._mutates and _is_plain(state)
         handle = self._meet(state)
         self._keep(handle)
         return np.array([handle], np.uint64)
@@ -104,6 +113,8 @@ class HostedWorld(World):
         return list(self._actions(self._known[row[0]]))
 
     def after(self, row: Array, action: int) -> tuple[Array, bool]:
+        if not self.deterministic:  # an ending's handle does not last
+            self._known[row[0]].outcomes.pop(action, None)
         handle, _, done, _ = self._advance(int(row[0]), action)
         self._keep(handle)
         return np.array([handle], np.uint64), done
@@ -116,9 +127,12 @@ class HostedWorld(World):
         for row in rows:
             known = earlier._known[row[0]]
             if known.key not in self._handles:
-                self._known[-1] = known
+                self._known[-1] = self._inherit(earlier, known)
                 self._keep(len(self._known) - 1)
             row[0] = self._handles[known.key]
+
+    def _inherit(self, earlier: Any, known: Known) -> Known:
+        return Known(known.state, known.key, known.player)
 
     def _available(self, state: Any) -> Any:
         if self.env.is_terminal(state):
@@ -126,21 +140,16 @@ class HostedWorld(World):
         actions = self.env.get_available_actions(state)
         return actions if type(actions) in (list, tuple, range) else list(actions)
 
-    def _step(self, state: Any, action: Any) -> tuple[Any, float, bool]:
-        outcome = self.env.step(state, action)
-        if not isinstance(outcome, tuple) or len(outcome) not in (2, 3):
-            raise ModelError(f"step returned {outcome!r}; make it return (state, reward) or (state, reward, done)")
-        try:
-            return outcome[0], float(outcome[1]), len(outcome) == 3 and bool(outcome[2])
-        except (TypeError, ValueError):
-            raise ModelError(f"step gave the reward {outcome[1]!r}; give one number") from None
-
-    def _step_from(self, known: Known, action: Any) -> tuple[Any, float, bool]:
+    def _step_from(self, known: Known, action: Any) -> Any:
         """Step from a state that must stay as it is."""
-        outcome = self._step(deepcopy(known.state) if self._mutates else known.state, action)
-        if outcome[0] is known.state and fingerprint(known.state) != known.key:
+        given = self._step(deepcopy(known.state) if self._mutates else known.state, action)
+        self._check_intact(known, given)
+        return given
+
+    @staticmethod
+    def _check_intact(known: Known, given: Any) -> None:
+        if type(given) is tuple and given and given[0] is known.state and fingerprint(known.state) != known.key:
             raise ModelError("step changes its state in place, but only now and then; make it return a new one")
-        return outcome
 
     def _probe(self, state: Any) -> bool:
         state = deepcopy(state)
@@ -148,7 +157,7 @@ class HostedWorld(World):
             if type(state) in _ATOMS or not (actions := self._available(state)):
                 break
             before = fingerprint(state)
-            successor, _, done = self._step(state, actions[int(self._random() * len(actions))])
+            successor, _, done = _read(self._step(state, actions[int(self._random() * len(actions))]))
             if fingerprint(state) != before:
                 return True
             if done:
@@ -162,11 +171,11 @@ class HostedWorld(World):
             raise ModelError(f"current_player gave {player!r} in state {state!r}; give 0 or 1")
         return player
 
-    def _meet(self, state: Any) -> int:
-        key = fingerprint(state)
+    def _meet(self, state: Any, done: bool = False) -> int:
+        key = object() if done else fingerprint(state)
         handle = self._handles.get(key)
         if handle is None:
-            over = self._player and self.env.is_terminal(state)  # then nobody need be to move
+            over = done or not self._player or self.env.is_terminal(state)  # then nobody need be to move
             handle, self._known[-1] = len(self._known) - 1, Known(state, key, 0 if over else self._mover(state))
         return handle
 
@@ -182,7 +191,8 @@ class HostedWorld(World):
             actions = self._available(known.state)
             if len(actions) > MOST_ACTIONS:
                 raise ModelError(f"a state has {len(actions):,} actions, and the search's limit is {MOST_ACTIONS:,}")
-            numbered = all((type(one) is int or isinstance(one, Integral)) and 0 <= one < 2**31 for one in actions)
+            whole = all(issubclass(kind, int | np.integer) for kind in set(map(type, actions)))
+            numbered = whole and len(actions) > 0 and min(actions) >= 0 and max(actions) < 2**31
             known.actions = dict(zip(map(int, actions), actions, strict=True) if numbered else enumerate(actions))
         return known.actions
 
@@ -191,43 +201,65 @@ class HostedWorld(World):
         self._legal[: len(actions)] = list(actions)
         return len(actions)
 
-    def _advance(self, handle: int, number: int) -> tuple[int, float, bool, float]:
+    def _advance(self, handle: int, number: int) -> Outcome:
         known = self._known[handle]
-        if self.deterministic and number in known.outcomes:
-            return known.outcomes[number]
-        state, reward, done = self._step_from(known, (known.actions or self._actions(known))[number])
-        if done and self._player:
-            self._known[-1] = Known(state, object(), 0)
-            successor = len(self._known) - 1
+        last = known.outcomes.get(number)
+        if last and self.deterministic:
+            return last[1]
+        action = (known.actions or self._actions(known))[number]
+        if last and self._quick:  # most steps repeat the one before, which is quicker to see than to look up
+            given = self._step(known.state, action)
+            try:
+                if given == last[0] and given[0] is not known.state:
+                    return last[1]
+            except ValueError:  # arrays have no plain equality
+                self._quick = False
+            self._check_intact(known, given)
         else:
-            successor = self._meet(state)
+            given = self._step_from(known, action)
+        state, reward, done = _read(given)
+        successor = self._meet(state, done)
         stays = self._known[successor].player == known.player if self._player else self.players == 1
         outcome = successor, -reward if known.player else reward, done, 1.0 if stays else -1.0
         if self.deterministic:
             self._keep(successor)
-            known.outcomes[number] = outcome
+        if done or successor < len(self._known) - 1:  # else the handle may not last
+            known.outcomes[number] = given, outcome
         return outcome
 
     def _roll_out(self, handle: int, steps: int) -> tuple[float, int]:
         """The loop of `worlds.roll_out`. A call back for each step would cost as much as a simple model's step."""
-        known, available, step, rollout, uniform = (
-            self._known[handle],
-            self._available,
-            self._step,
-            self._rollout,
-            self._random,
-        )
+        known, rollout, uniform, step = self._known[handle], self._rollout, self._random, self._step
+        is_terminal, available = self.env.is_terminal, self.env.get_available_actions
         state, total, factor = known.state, 0.0, -1.0 if known.player else 1.0
         discount = -self.discount if self.players == 2 and not self._player else self.discount
         for taken in range(steps):
-            if not (actions := available(state)):
-                return total, taken
+            if is_terminal(state):
+                return float(total), taken
+            actions = available(state)
+            if type(actions) is not list:
+                actions = list(actions)
+            if not actions:
+                return float(total), taken
             action = rollout(state) if rollout else actions[int(uniform() * len(actions))]
-            state, reward, done = step(state, action) if taken else self._step_from(known, action)
+            given = step(state, action) if taken else self._step_from(known, action)
+            if type(given) is tuple and len(given) == 2 and type(given[1]) in (float, int):
+                state, reward = given
+            else:
+                state, reward, done = _read(given)
+                if done:
+                    return total + factor * reward, taken
             total += factor * reward
-            if done:
-                return total, taken
             factor *= discount
-        if self._leaf_value and available(state):
+        if self._leaf_value and self._available(state):
             total += factor * float(self._leaf_value(state)) * (-1 if self._mover(state) else 1)
         return total, steps
+
+
+def _read(given: Any) -> tuple[Any, float, bool]:
+    if not isinstance(given, tuple) or len(given) not in (2, 3):
+        raise ModelError(f"step returned {given!r}; make it return (state, reward) or (state, reward, done)")
+    try:
+        return given[0], float(given[1]), len(given) == 3 and bool(given[2])
+    except (TypeError, ValueError):
+        raise ModelError(f"step gave the reward {given[1]!r}; give one number") from None

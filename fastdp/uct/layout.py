@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
+from fastdp.model.compiling import adapter
 
 MOST_BYTES = 2**17
 
@@ -161,13 +162,11 @@ def _writer(layout: Layout) -> Any:
             if part.example.ndim:
                 (view, target), (_, copy) = (_at(context, builder, where, part) for where in (base, spare))
                 arguments = value, target._getvalue(), copy._getvalue()
+                _stage.compile((kind, view, view))
+                stage = _stage.overloads[kind, view, view]
+                context.add_linking_libs([stage.library])
                 staged.append(
-                    (
-                        context.compile_internal(builder, _stage, types.boolean(kind, view, view), arguments),
-                        target,
-                        copy,
-                        part,
-                    )
+                    (context.call_internal(builder, stage.fndesc, stage.signature, arguments), target, copy, part)
                 )
         for moved, target, copy, part in staged:
             with builder.if_then(moved):
@@ -180,12 +179,14 @@ def _writer(layout: Layout) -> Any:
     return intrinsic(lambda context, words, state: (types.void(words, state), emit))
 
 
+@adapter
 def _stage(array: Array, target: Array, copy: Array) -> bool:
     """Copy an array, unless it is the target changed in place."""
     if array.shape != target.shape:
         raise ModelError("step returned an array whose shape is not that of the start's; keep the shape fixed")
     if array.ctypes.data == target.ctypes.data and array.strides == target.strides:
         return False
-    for index in np.ndindex(target.shape):
-        copy[index] = array[index]
+    source, flat = array.flat, copy.flat
+    for index in range(copy.size):
+        flat[index] = source[index]
     return True

@@ -42,29 +42,49 @@ class LiveEnvironment:
             raise ModelError("a copy of this environment would not keep its state; give get_state and set_state")
 
 
+class Working:
+    """The search's own copy, with the methods of a Python environment. It ignores the state that they are given."""
+
+    def __init__(self, live: LiveEnvironment) -> None:
+        space = live.env.action_space
+        self.gamma, self.actions = live.gamma, list(range(int(space.start), int(space.start + space.n)))
+        self.timed = live.get_state is None  # `set_state` cannot wind back the clock of a time limit
+        self.env: Any = None
+        self.at: Known | None = None  # the state of the tree that the copy is in
+
+    def get_available_actions(self, state: Any) -> list[int]:
+        return self.actions
+
+    def is_terminal(self, state: Any) -> bool:
+        return False
+
+    def step(self, state: Any, action: int) -> tuple[Any, float, bool]:
+        self.at = None
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        return observation, reward, terminated or (truncated and self.timed)
+
+
 class LiveWorld(HostedWorld):
     """States are observations. One working copy follows each simulation, and is put back whenever the tree jumps."""
 
     def __init__(self, live: LiveEnvironment, rollout: Any, leaf_value: Any) -> None:
-        super().__init__(live, 1, rollout, leaf_value)
-        space = live.env.action_space
-        self._choices, self._mutates = range(int(space.start), int(space.start + space.n)), False
+        super().__init__(Working(live), 1, rollout, leaf_value)
+        self._live = live
         self._snapshots: dict[Known, Any] = {}
-        self._at: Known | None = None  # the state that the working copy is in
         self._memo, self._lent = _parts_to_share(live.env), None
         try:
-            self._working = self._first_copy({})
+            self.env.env = self._first_copy({})
         except Exception as error:
             if live.get_state is None:
                 raise ModelError(f"the environment cannot be copied ({error}); give get_state and set_state") from error
             self._lent = live.env.unwrapped
-            self._working = self._first_copy({id(self._lent): self._lent})
+            self.env.env = self._first_copy({id(self._lent): self._lent})
 
     def _first_copy(self, kept: dict[int, Any]) -> Any:
         """Copy the environment, and note the generators in it. All later copies share those, once they are reseeded."""
         self._memo |= kept
         memo = dict(self._memo)
-        copy = deepcopy(self.env.env, memo)
+        copy = deepcopy(self._live.env, memo)
         self._generators = [
             one for one in memo.values() if isinstance(one, np.random.Generator | np.random.RandomState | random.Random)
         ]
@@ -82,7 +102,7 @@ class LiveWorld(HostedWorld):
             else:
                 generator.seed(seed)
         self._memo[id(rng)] = rng
-        for snapshot in self._snapshots.values() if self.env.get_state is None else ():
+        for snapshot in self._snapshots.values() if self._live.get_state is None else ():
             snapshot.unwrapped.np_random = rng
         return super().compiled(rng)
 
@@ -92,67 +112,60 @@ class LiveWorld(HostedWorld):
         if self._lent is None:
             yield
             return
-        snapshot, attributes = deepcopy(self.env.get_state(self._lent)), dict(vars(self._lent))
+        snapshot, attributes = deepcopy(self._live.get_state(self._lent)), dict(vars(self._lent))
         self._lent.render_mode = None
         try:
             yield
         finally:
             vars(self._lent).clear()
             vars(self._lent).update(attributes)
-            self.env.set_state(self._lent, snapshot)
+            self._live.set_state(self._lent, snapshot)
 
     def encode(self, state: Any) -> Array:
-        core = self.env.env.unwrapped
+        core = self._live.env.unwrapped
         if hasattr(core, "P") and getattr(core, "s", state) != state:
             raise ModelError(f"the environment is in state {core.s}, not {state!r}; give its last observation")
         root = self._known[-1] = Known(state, object(), 0)
         super()._keep(len(self._known) - 1)
-        self._snapshots[root] = self._snapshot(self.env.env if self.env.get_state else self._working)
+        self._snapshots[root] = self._snapshot(self._live.env if self._live.get_state else self.env.env)
         return np.array([len(self._known) - 2], np.uint64)
 
     def same(self, row: Array, state: Any) -> bool:
         return bool(fingerprint(self.state(row)) == fingerprint(state))
 
-    def adopt(self, earlier: Any, rows: Array) -> None:
+    def _inherit(self, earlier: Any, known: Known) -> Known:
+        heir = super()._inherit(earlier, known)
         self._memo |= earlier._memo
-        self._at, before = None, len(self._known) - 1
-        super().adopt(earlier, rows)
-        self._snapshots |= {known: earlier._snapshots[known] for known in self._known[before:-1]}
+        self._snapshots[heir] = earlier._snapshots[known]
+        return heir
 
     def after(self, row: Array, action: int) -> tuple[Array, bool]:
         with self.searching():
             return super().after(row, action)
 
     def _snapshot(self, env: Any) -> Any:
-        return deepcopy(self.env.get_state(env.unwrapped)) if self.env.get_state else deepcopy(env, dict(self._memo))
+        return (
+            deepcopy(self._live.get_state(env.unwrapped)) if self._live.get_state else deepcopy(env, dict(self._memo))
+        )
 
     def _keep(self, handle: int) -> bool:
-        if (new := super()._keep(handle)) and self._known[handle] is self._at:
-            self._snapshots[self._at] = self._snapshot(self._working)
+        if (new := super()._keep(handle)) and self._known[handle] is self.env.at:
+            self._snapshots[self.env.at] = self._snapshot(self.env.env)
         return new
 
-    def _available(self, state: Any) -> Any:
-        return self._choices
-
-    def _step(self, state: Any, action: Any) -> tuple[Any, float, bool]:
-        self._at = None
-        observation, reward, terminated, truncated, _ = self._working.step(action)
-        # `set_state` cannot wind back the clock of a time limit.
-        return observation, float(reward), bool(terminated or (truncated and not self.env.get_state))
-
     def _step_from(self, known: Known, action: Any) -> tuple[Any, float, bool]:
-        if known is not self._at:
-            if self.env.get_state:
-                self.env.set_state(self._working.unwrapped, deepcopy(self._snapshots[known]))
-                self._working.unwrapped.np_random = self._rng
+        if known is not self.env.at:
+            if self._live.get_state:
+                self._live.set_state(self.env.env.unwrapped, deepcopy(self._snapshots[known]))
+                self.env.env.unwrapped.np_random = self._rng
             else:
-                self._working = self._snapshot(self._snapshots[known])
+                self.env.env = self._snapshot(self._snapshots[known])
         observation, reward, done = self._step(known.state, action)
         return deepcopy(observation), reward, done
 
     def _advance(self, handle: int, number: int) -> tuple[int, float, bool, float]:
         outcome = super()._advance(handle, number)
-        self._at = self._known[outcome[0]]
+        self.env.at = self._known[outcome[0]]
         return outcome
 
 

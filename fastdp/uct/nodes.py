@@ -105,7 +105,7 @@ class MCTSNode:
             return []
         while (link := int(links["next"][found[-1]])) != found[0]:
             found.append(link)
-        return sorted(found, key=lambda link: (-int(links["draws"][link]), link))
+        return sorted(found, key=lambda link: (-int(links["uses"][link]), link))
 
     @cached_property
     def _place(self) -> tuple[int | None, Array, bool]:
@@ -196,7 +196,7 @@ class Tree:
 
 def find(root: MCTSNode, state: Any) -> int | None:
     """Return the node of `state`, looking at the most visited first."""
-    order, world, seen = count(), root._arena.world, set()
+    order, world, seen = count(), root._arena.world, set[int]()
     heap = [(0, 0, root)]
     while heap and len(seen) < MOST_SOUGHT:
         node = heapq.heappop(heap)[2]

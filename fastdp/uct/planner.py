@@ -144,7 +144,8 @@ def plan(
     model: Any, states: list[Any], trees: Sequence[Tree | None] | None, options: Options, stops: bool = True
 ) -> list[SearchResult]:
     world, rng = _world(model, options), random_generator(options.seed)
-    rules, trees = _rules(world, options), [None] * len(states) if trees is None else list(trees)
+    rules = _rules(world, options)
+    trees = [None for _ in states] if trees is None else list(trees)
     _check_trees(trees, len(states), model, rules)
     if not states:
         return []
@@ -217,10 +218,11 @@ def _rules(world: World, options: Options) -> Rules:
         layered=shared and options.depth is not None,
         proves=world.deterministic and bool(options.prove),
         guided=options.evaluator is not None,
+        solitary=world.players == 1,
     )
 
 
-def _check_trees(trees: list[Tree | None], count: int, model: Any, rules: Rules) -> None:
+def _check_trees(trees: Sequence[Tree | None], count: int, model: Any, rules: Rules) -> None:
     if len(trees) != count:
         raise ValueError(f"there are {len(trees)} trees for {count} states; give one for each, or None in its place")
     for tree in filter(lambda tree: tree is not None, trees):
@@ -248,7 +250,7 @@ def _jobs(count: int, options: Options, copy: int, copies: int) -> Array:
 
 def _plant(arena: Arena, state: Any, tree: Tree | None, copy: int, scratch: dict[Arena, Array]) -> int:
     earlier = tree.roots[copy] if tree and copy < len(tree.roots) else None
-    node = earlier and find(earlier, state)
+    node = find(earlier, state) if earlier else None
     if earlier is None or node is None:
         return arena.add_root()
     return arena.graft(earlier._arena, node, float(earlier._record["weight"]), scratch)
@@ -266,10 +268,8 @@ def _run(workers: list[Worker], options: Options) -> None:
                 worker.simulate(clock)
             else:
                 worker.consult(clock, options.evaluator, options.noise, options.noise_alpha)
-        except BaseException as error:
+        except BaseException:
             clock.halt.set()
-            if type(error) is FloatingPointError:
-                raise ModelError(str(error)) from None
             raise
         worker.arena.trim()
 

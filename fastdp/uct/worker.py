@@ -14,6 +14,7 @@ import numpy as np
 from fastdp.errors import ModelError
 from fastdp.kernels import search as kernels
 from fastdp.kernels.jit import Array, frozen
+from fastdp.kernels.search import SPARE_LINKS
 from fastdp.kernels.tree import EXPANDED, LEVEL, SOLVED
 from fastdp.model.inputs import numbers
 from fastdp.uct.arena import Arena
@@ -45,9 +46,9 @@ class Worker:
         stream, states = rng.integers(2**64, size=16, dtype=np.uint64), np.zeros((batch + 16, world.words), np.uint64)
         path, leaves = np.empty(rules.depth + 32 * batch, LEVEL), np.empty(batch, kernels.LEAF)
         self.desk = kernels.Desk(jobs, starts, path, leaves, states[8:], stream[8:], self._spare, rolls, stops)
-        self._simulate, self._gather = kernels.loops(type(self._world))
+        self._simulate, self._gather = kernels.loops(self._world.__class__)
         expected = min(int(np.minimum(jobs["simulations"], 2**18).sum()), 2**18)
-        arena.make_room(self._spare + min(expected * min(world.widest, 4), rules.most_nodes), self._spare)
+        arena.make_room(self._spare + min(expected * min(world.widest, 4), rules.most_nodes), 2 * SPARE_LINKS)
 
     def warm_up(self) -> None:
         """Compile, or load, before the clock starts."""
@@ -61,9 +62,9 @@ class Worker:
     def simulate(self, clock: Clock) -> None:
         """Against a clock the roots advance together, and each gets at least one simulation."""
         timed = clock.deadline < math.inf
-        upto, work, going = 1 if timed else ENDLESS, 1 if timed or not self.arena.world.parallel else 4096, -1
+        upto, work, going = 1 if timed else ENDLESS, 1 if timed else 2**14, -1
         while going and not clock.halt.is_set() and (upto == 1 or clock.left > 0):
-            self.arena.make_room(self._spare, self._spare)
+            self.arena.make_room(self._spare, SPARE_LINKS)
             started = time.perf_counter()
             going = self._simulate(self._world, self.arena.arrays, self.arena.rules, self.desk, upto, work)
             if going > 0:
@@ -92,7 +93,7 @@ class Worker:
     def _round(self, evaluator: Evaluator) -> bool:
         arena, desk = self.arena, self.desk
         room = self._spare + len(desk.leaves) * min(arena.world.widest + 1, 64)
-        arena.make_room(room, self._spare + 2 * len(desk.leaves))
+        arena.make_room(room, SPARE_LINKS + 2 * len(desk.leaves))
         found = self._gather(self._world, arena.arrays, arena.rules, desk, 4096)
         if found > 0:
             priors, values = _checked(evaluator(arena.world.decode(desk.states[:found])), found)

@@ -1,4 +1,4 @@
-"""How the planner sees any model: a compiled world for the kernels, and the way between its words and the user's labels."""
+"""How the planner sees any model: a world for the kernels, and the way between its words and the user's labels."""
 
 from __future__ import annotations
 
