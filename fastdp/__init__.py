@@ -10,9 +10,18 @@ if TYPE_CHECKING:
     from fastdp.errors import ModelError as ModelError
     from fastdp.errors import NotConvergedError as NotConvergedError
     from fastdp.model.mdp import MDP as MDP
+    from fastdp.solvers.chains import markov_chain as markov_chain
+    from fastdp.solvers.chains import stationary_distribution as stationary_distribution
+    from fastdp.solvers.criteria import AverageSolution as AverageSolution
+    from fastdp.solvers.criteria import reach_probability as reach_probability
+    from fastdp.solvers.criteria import solve_average as solve_average
     from fastdp.solvers.facade import backup as backup
     from fastdp.solvers.facade import evaluate as evaluate
     from fastdp.solvers.facade import solve as solve
+    from fastdp.solvers.horizon import HorizonSolution as HorizonSolution
+    from fastdp.solvers.horizon import solve_horizon as solve_horizon
+    from fastdp.solvers.simulation import Simulation as Simulation
+    from fastdp.solvers.simulation import simulate as simulate
     from fastdp.solvers.solution import Solution as Solution
     from fastdp.textbook import GridWorldMDP as GridWorldMDP
     from fastdp.textbook import TabularMDP as TabularMDP
@@ -34,6 +43,10 @@ __version__ = "0.2.0"
 _HOMES = {
     "errors": ["DeviceError", "ModelError", "NotConvergedError"],
     "model.mdp": ["MDP"],
+    "solvers.chains": ["markov_chain", "stationary_distribution"],
+    "solvers.criteria": ["AverageSolution", "reach_probability", "solve_average"],
+    "solvers.horizon": ["HorizonSolution", "solve_horizon"],
+    "solvers.simulation": ["Simulation", "simulate"],
     "solvers.facade": ["backup", "evaluate", "solve"],
     "solvers.solution": ["Solution"],
     "textbook": [

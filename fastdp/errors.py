@@ -1,11 +1,6 @@
 """The errors that fastdp raises on purpose."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from fastdp.solvers.solution import Solution
+from typing import Any
 
 
 class ModelError(ValueError):
@@ -19,7 +14,7 @@ class DeviceError(RuntimeError):
 class NotConvergedError(RuntimeError):
     """The accuracy asked for was not reached. `solution` is the answer so far, and its bound is true."""
 
-    def __init__(self, message: str, solution: Solution) -> None:
+    def __init__(self, message: str, solution: Any) -> None:
         super().__init__(message)
         self.solution = solution
 

@@ -13,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from fastdp import problems
+from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
 from fastdp.model.export import Outcome
 from fastdp.model.inputs import check_count, check_discount
-from fastdp.model.mdp import MDP
-from fastdp.model.policies import Policy, check_table_size, read_policy
+from fastdp.model.mdp import MDP, as_mdp
+from fastdp.model.policies import Policy, actions_of, check_table_size, read_policy, read_values
 from fastdp.operators.base import Operator, Vector
 from fastdp.solvers import facade
 from fastdp.solvers.gauss_seidel import gauss_seidel
+from fastdp.solvers.greedy import advancing_choice
 from fastdp.solvers.run import Method, Run, Step
 
 
@@ -65,17 +67,17 @@ def policy_evaluation(
     mdp: Any, policy: Any, V: Any = None, tol: float = 1e-6, max_iter: int | None = None, verbose: bool = False
 ) -> Array:
     """Return the values of `policy`, by sweeping in place in index order from `V` or zeros."""
-    mdp = facade.discounted(mdp)
+    mdp = as_mdp(mdp)
     return _iterate(mdp, read_policy(mdp, policy, spread=True), _in_index_order(mdp), V, tol, max_iter, verbose)[0]
 
 
 def policy_improvement(mdp: Any, V: Any) -> Array:
-    """Return the one-hot policy that is greedy for `V`. Among equal actions it takes the lowest."""
-    mdp = facade.discounted(mdp)
-    check_table_size((mdp.n_states, mdp.n_actions), "use fastdp.solve")
-    policy = np.zeros((mdp.n_states, max(mdp.n_actions, 1)))
-    policy[np.arange(mdp.n_states), np.maximum(facade.backup(mdp, V)[1], 0)] = 1
-    return policy
+    """Return the one-hot policy that is greedy for `V`. Among equal actions it takes the lowest that makes progress."""
+    mdp = as_mdp(mdp)
+    if mdp.discount < 1:
+        return _one_hot(mdp, facade.backup(mdp, V)[1])
+    values = read_values(mdp, V, "V", infinite=(-np.inf, np.inf))
+    return _one_hot(mdp, actions_of(mdp, advancing_choice(mdp.storage, values)))
 
 
 extract_greedy_policy = policy_improvement
@@ -85,20 +87,29 @@ def policy_iteration(
     mdp: Any, tol: float = 1e-6, max_iter: int | None = None, verbose: bool = False
 ) -> tuple[Array, Array, int]:
     """Evaluate and improve in turn, from the uniform policy. Return (V, policy, iterations)."""
-    mdp = facade.discounted(mdp)
+    mdp = as_mdp(mdp)
     uniform = read_policy(mdp, np.full((mdp.n_states, mdp.n_actions), 1 / max(mdp.n_actions, 1)), spread=True)
-    first = facade.plan(mdp, uniform, facade.make_run(tol), facade.METHODS["auto"]).values
-    values, iterations = _iterate(mdp, None, _from_evaluated, first, tol, max_iter, verbose)
-    return values, policy_improvement(mdp, values), iterations
+    try:
+        first = facade.plan(facade.Task(mdp, uniform), facade.make_run(tol), facade.METHODS["auto"]).values
+    except ModelError:  # without a discount, the uniform policy may have no total where the best one has
+        first = None
+    method = _from_evaluated if mdp.discount < 1 else facade.METHODS["policy_iteration"]
+    return _iterate(mdp, None, method, first, tol, max_iter, verbose)
 
 
 def value_iteration(
     mdp: Any, V: Any = None, tol: float = 1e-6, max_iter: int | None = None, verbose: bool = False
 ) -> tuple[Array, Array, int]:
     """Sweep in place in index order, from `V` or zeros. Return (V, policy, sweeps)."""
-    mdp = facade.discounted(mdp)
-    values, iterations = _iterate(mdp, None, _in_index_order(mdp), V, tol, max_iter, verbose)
-    return values, policy_improvement(mdp, values), iterations
+    mdp = as_mdp(mdp)
+    return _iterate(mdp, None, _in_index_order(mdp), V, tol, max_iter, verbose)
+
+
+def _one_hot(mdp: MDP, actions: Array) -> Array:
+    check_table_size((mdp.n_states, mdp.n_actions), "use fastdp.solve")
+    policy = np.zeros((mdp.n_states, max(mdp.n_actions, 1)))
+    policy[np.arange(mdp.n_states), np.maximum(actions, 0)] = 1
+    return policy
 
 
 def _in_index_order(mdp: MDP) -> Method:
@@ -113,16 +124,21 @@ def _from_evaluated(operator: Operator, values: Vector, run: Run) -> Iterator[St
 
 def _iterate(
     mdp: MDP, policy: Policy | None, method: Method, start: Any, tol: float, max_iter: int | None, verbose: bool
-) -> tuple[Array, int]:
+) -> tuple[Array, Any, int]:
     run = facade.make_run(tol, max_iterations=max_iter, progress=False if verbose else None)
-    solution = facade.plan(mdp, policy, run, method, start)
+    solution = facade.plan(facade.Task(mdp, policy, start), run, method)
     if verbose:
         for iteration, change in enumerate(solution.history.change.tolist(), start=1):
             print(f"iteration {iteration}: largest change {change:.3e}")
     if run.capped:
         raw = mdp.sign * run.raw + 0.0
-        error = solution.error_bound + np.abs(raw - solution.values).max()
-        if error > run.goal.aim(np.abs(raw).max()):
+        finite = np.isfinite(raw)
+        error = solution.error_bound + np.abs(raw[finite] - solution.values[finite]).max(initial=0)
+        if error > run.goal.aim(np.abs(raw[finite]).max(initial=0)):
             warnings.warn(f"stopped at max_iter={max_iter}; the values may be off by {error:.3g}", RuntimeWarning, 3)
-            return raw, solution.iterations
-    return solution.values, solution.iterations
+            return raw, None if policy else policy_improvement(mdp, raw), solution.iterations
+    if not solution.error_bound < np.inf:
+        facade.checked(solution, run)
+    if policy is None:
+        best = policy_improvement(mdp, solution.values) if mdp.discount < 1 else _one_hot(mdp, solution.policy)
+    return solution.values, None if policy else best, solution.iterations

@@ -13,6 +13,11 @@ TINY = 2.0**-960  # covers every underflow
 REWARD_ERROR = 6 * UNIT  # a stored reward is right to this share of itself, plus its model's slack
 
 
+def row_error(width: int) -> float:
+    """The share of its terms' size by which a residual can be wrong, where rows have up to `width` terms."""
+    return 1.01 * (3 * width + 16) * UNIT
+
+
 @strict
 def _add(high: float, low: float, term: float) -> tuple[float, float]:
     """Add to a sum that is kept as a rounded part and the roundings lost from it."""

@@ -7,6 +7,8 @@ backup takes it on the way.
 A sweep reports its *extent*: the maxima of (old - new, new - old, -new, new) over the states.
 """
 
+import math
+
 import numpy as np
 from numpy import uint64
 
@@ -356,3 +358,70 @@ def relax_often(
         if max(extents[sweep, 0], extents[sweep, 1]) <= enough:
             return sweep + 1
     return len(extents)
+
+
+@serial
+def induct(
+    state_ptr: Array,
+    rewards: Array,
+    pair_row: Array,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    expected: Array,
+    discount: float,
+    tie_share: float,
+    tie_gap: float,
+    values: Array,
+    choices: Array,
+    extents: Array,
+) -> None:
+    """Back a small model up from the last row of `values` to the first."""
+    zero, n_states = uint64(0), uint64(values.shape[1])
+    model = state_ptr, rewards, pair_row, row_ptr, successors, probabilities, expected, discount, tie_share, tie_gap
+    for stage in range(len(choices) - 1, -1, -1):
+        _expect(stage, zero, uint64(len(expected)), row_ptr, successors, probabilities, values[stage + 1], expected)
+        _backup(stage, zero, n_states, *model, values[stage + 1], values[stage], choices[stage], extents)
+
+
+@parallel
+@serial
+def soften(
+    chunk: int,
+    start: int,
+    stop: int,
+    state_ptr: Array,
+    rewards: Array,
+    discount: float,
+    scale: float,
+    weights: Array,
+    own_rewards: Array,
+    likeliest: Array,
+    out: Array,
+) -> None:
+    """Turn each pair's expected next value, in `weights`, into its logit probability, and write the smoothed values."""
+    for state in range(start, stop):
+        first, last = uint64(state_ptr[state]), uint64(state_ptr[state + ONE])
+        best, chosen, total, paid = -np.inf, uint64(NONE), 0.0, 0.0
+        for pair in range(first, last):
+            weights[pair] = rewards[pair] + discount * weights[pair]
+            best, chosen = _max(best, weights[pair]), select(weights[pair] > best, pair, chosen)
+        for pair in range(first, last):
+            behind = weights[pair] - best
+            weights[pair] = math.exp(behind / scale) if behind > -746 * scale else 0.0
+            total += weights[pair]
+            paid += weights[pair] * (rewards[pair] - behind) if weights[pair] else 0.0
+        for pair in range(first, last):
+            weights[pair] /= total
+        bonus, likeliest[state] = scale * math.log(total), chosen
+        out[state], own_rewards[state] = (best + bonus, paid / total + bonus) if first < last else (0.0, 0.0)
+
+
+@parallel
+@serial
+def mix(chunk: int, start: int, stop: int, state_ptr: Array, weights: Array, by_pair: Array, out: Array) -> None:
+    for state in range(start, stop):
+        total = 0.0
+        for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):
+            total += weights[pair] * by_pair[pair]
+        out[state] = total

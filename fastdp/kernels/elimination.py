@@ -2,7 +2,8 @@
 
 Eliminating a state routes its predecessors straight to its successors. Small weights are dropped, and
 mostly treated as staying put, so that smooth errors, the slowest to fade, are still removed. Pivots
-are sums of weights and never differences, so they stay accurate as the discount nears 1.
+are sums of weights and never differences, so they stay accurate as the discount nears 1. At 1, every
+ending must be a state of its own.
 
 Factor row k has `ptr[k, 0]` to `ptr[k, 1]` for earlier states, and on to `ptr[k, 2]` for later ones.
 States outside every block depend only on earlier states, and have no factor row.
@@ -84,12 +85,12 @@ def factor(
         state, ptr[row, 0] = uint64(order[place]), at
         first, last = uint64(row_ptr[state]), uint64(row_ptr[state + ONE])
         n_pending = n_later = base
-        leak, largest, dropped = 1.0, 0.0, 0.0
+        leak, outside, largest, dropped = 1.0, 0.0, 0.0, 0.0
         for entry in range(first, last):
             other, weight = uint64(rank[successors[entry]]), discount * probabilities[entry]
             if other - begin >= end - begin:
                 columns[at], factors[at] = successors[entry], weight
-                at += ONE
+                at, outside = at + ONE, outside + weight
                 continue
             leak -= weight
             if other != place and weight > 0:
@@ -101,7 +102,7 @@ def factor(
                 )
                 weights[other] += weight
                 largest = max(largest, weight)
-        leak = max(leak, 1 - discount)
+        leak = max(leak, 1 - discount) if discount < 1 else outside
         size = np.int64(end - begin)
         spare += _allowance(np.int64(last - first), fill, size)
         whole = size <= min(max(fill, SMALL_BLOCK), spare)
@@ -210,3 +211,42 @@ def substitute(
             for entry in range(uint64(ptr[row - back, 1]), uint64(ptr[row - back, 2])):
                 total += factors[entry] * x[columns[entry]]
             x[order[done - back]] = total
+
+
+@serial
+def substitute_transposed(
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    discount: float,
+    order: Array,
+    blocks: Array,
+    ptr: Array,
+    columns: Array,
+    factors: Array,
+    scales: Array,
+    b: Array,
+    x: Array,
+) -> None:
+    """Solve x = b + x P, at discount 1, by the steps of `substitute` taken backwards."""
+    for state in range(len(b)):
+        x[state] = b[state]
+    done, row = len(order), len(scales)
+    for block in range(len(blocks) - 1, -2, -1):
+        end = np.int64(blocks[block, 1]) if block >= 0 else 0
+        for place in range(done - 1, end - 1, -1):
+            state, leaving = uint64(order[place]), 0.0
+            for entry in range(uint64(row_ptr[state]), uint64(row_ptr[state + ONE])):
+                leaving += probabilities[entry] * (successors[entry] != state)
+            x[state] /= leaving if leaving else 1.0
+            for entry in range(uint64(row_ptr[state]), uint64(row_ptr[state + ONE])):
+                x[successors[entry]] += probabilities[entry] * x[state] * (successors[entry] != state)
+        done = np.int64(blocks[block, 0]) if block >= 0 else 0
+        row -= end - done
+        for place in range(done, end):
+            for entry in range(uint64(ptr[row + place - done, 1]), uint64(ptr[row + place - done, 2])):
+                x[columns[entry]] += factors[entry] * x[order[place]]
+        for place in range(end - 1, done - 1, -1):
+            x[order[place]] *= scales[row + place - done]
+            for entry in range(uint64(ptr[row + place - done, 0]), uint64(ptr[row + place - done, 1])):
+                x[columns[entry]] += factors[entry] * x[order[place]]

@@ -6,13 +6,12 @@ Each does a bounded amount of work and returns, so that Python can look at the c
 from functools import cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from fastdp.kernels import tree as ops
-from fastdp.kernels.jit import NONE, OPTIONS, Array, Kernel, generic, inline, serial
+from fastdp.kernels.jit import NONE, Array, Kernel, generic, inline, serial
 from fastdp.kernels.tree import EXPANDED, PENDING, SCORED, SOLVED, STATE, Arrays, Rules
-from fastdp.kernels.worlds import Hosted, Stored, advance, keep, list_actions, roll_out
+from fastdp.kernels.worlds import advance, compile_for, keep, list_actions, roll_out
 
 # The search from one root: its budgets, and how much of each is spent. `idle` counts simulations since it last grew.
 JOB = np.dtype(
@@ -196,7 +195,4 @@ def scatter(tree: Arrays, rules: Rules, desk: Desk, priors: Array, values: Array
 
 @cache
 def loops(kind: type) -> tuple[Kernel, Kernel]:
-    """Return `simulate` and `gather` for a class of world. Those that hold a user's functions cannot be cached."""
-    if kind in (Stored, Hosted):
-        return serial(_simulate), serial(_gather)
-    return numba.njit(_simulate, **OPTIONS), numba.njit(_gather, **OPTIONS)
+    return compile_for(kind, _simulate), compile_for(kind, _gather)

@@ -6,11 +6,12 @@ class. A state is an array of words, which `advance` changes in place.
 
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numba.extending import overload
 
 from fastdp.kernels.callbacks import call_python
-from fastdp.kernels.jit import INLINED, Array, Kernel, generic
+from fastdp.kernels.jit import INLINED, OPTIONS, Array, Kernel, generic, serial
 from fastdp.kernels.sampling import Sampler, below, draw, first_above, pair_of, uniform
 
 
@@ -132,3 +133,8 @@ class Hosted(NamedTuple):
 
     def roll_out(self, state: Array, steps: int, discount: float, stream: Array) -> tuple[float, int]:
         return call_python(self.ask_return, (state[0], steps), (0.0, 0))
+
+
+def compile_for(kind: type, loop: Kernel) -> Kernel:
+    """Compile a loop for one class of world. Those that hold a user's functions cannot be cached."""
+    return serial(loop) if kind in (Stored, Hosted) else numba.njit(loop, **OPTIONS)

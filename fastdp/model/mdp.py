@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastdp.errors import ModelError
+from fastdp.kernels.jit import Array
 from fastdp.kernels.sampling import Sampler
 from fastdp.model.arrays import read_arrays, read_pairs
 from fastdp.model.assemble import Origin, assemble, with_rewards
@@ -139,9 +140,19 @@ class MDP:
     def sampler(self) -> Sampler:
         return make_sampler(self.storage, self.origin, self.sign)
 
+    def has_state(self, state: Any) -> bool:
+        return isinstance(state, Integral) and 0 <= int(state) < self.n_states
+
+    def indices(self, states: Any) -> Array:
+        """Return the indices of many states."""
+        if isinstance(states, np.ndarray) and states.dtype.kind in "iu" and states.ndim == 1 and len(states):
+            self.index(states.min()), self.index(states.max())
+            return states.astype(np.int64)
+        return np.fromiter(map(self.index, states), np.int64)
+
     def index(self, state: Any) -> int:
         """Return the index of the state with this label."""
-        if not isinstance(state, Integral) or not 0 <= int(state) < self.n_states:
+        if not self.has_state(state):
             raise ModelError(f"there is no state {state!r}; states run from 0 to {self.n_states - 1}")
         return int(state)
 

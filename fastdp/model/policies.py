@@ -41,13 +41,23 @@ class Policy(NamedTuple):
         endings[chain.row_of(np.flatnonzero(acts))] = taken
         return replace(chain, rows=replace(chain.rows, endings=endings))
 
+    def _weights(self, storage: Storage) -> Array:
+        if self.weights is not None:
+            return self.weights
+        weights = np.zeros(len(storage.rewards))
+        weights[self.pairs[self.pairs != NONE]] = 1
+        return weights
+
     def running_sums(self, storage: Storage) -> Array:
         """Return each pair's probability added to those before it in its state, to draw from."""
-        weights = self.weights
-        if weights is None:
-            weights = np.zeros(len(storage.rewards))
-            weights[self.pairs[self.pairs != NONE]] = 1
-        return running_sums(storage.state_ptr, weights)
+        return running_sums(storage.state_ptr, self._weights(storage))
+
+    def matrix(self, storage: Storage) -> Any:
+        """Return each state's probability of each pair."""
+        weights, states = self._weights(storage), storage.pair_states()
+        pairs = np.flatnonzero(weights)
+        shares = weights[pairs] / np.bincount(states, weights)[states[pairs]]
+        return sparse.csr_array((shares, (states[pairs], pairs)), (storage.n_states, len(weights)))
 
 
 def check_table_size(shape: tuple[int, ...], mend: str) -> None:
@@ -55,25 +65,32 @@ def check_table_size(shape: tuple[int, ...], mend: str) -> None:
         raise ModelError(f"a table of shape {shape} is past the limit of {MAX_TABLE:,} cells; {mend}")
 
 
-def actions_of(mdp: MDP, pairs: Array) -> Array:
+def actions_of(mdp: MDP, pairs: Array, out: Array | None = None) -> Array:
     """Turn each state's pair into its action, or -1."""
-    actions = np.empty(len(pairs), np.int64)
+    actions = np.empty(len(pairs), np.int64) if out is None else out
     build.look_up_actions(pairs, mdp.origin.actions, actions)
     return actions
 
 
-def read_policy(mdp: MDP, policy: Any, spread: bool = False) -> Policy:
+def read_policy(mdp: MDP, policy: Any, spread: bool = False, ignored: Array | None = None) -> Policy:
     """Read (S,) actions, (S, A) probabilities, a function or mapping from states to either, or a solution.
 
-    With `spread`, weight on an absent action goes to the state's other actions.
+    With `spread`, weight on an absent action goes to the state's other actions. What the policy says of the
+    `ignored` states, a mask, does not matter.
     """
-    policy = getattr(policy, "policy", policy)
+    if hasattr(policy, "horizon"):
+        raise ModelError("a finite-horizon solution has a policy for each stage; give one, as in solution.policy[0]")
+    policy = policy.probabilities if getattr(policy, "logit_scale", None) else getattr(policy, "policy", policy)
     if callable(policy) or isinstance(policy, Mapping):
-        policy = _tabulate(mdp, policy if callable(policy) else policy.get)
+        policy = _tabulate(mdp, policy if callable(policy) else policy.get, ignored)
     if sparse.issparse(policy):
         check_table_size(policy.shape, "give one action for each state")
         policy = policy.toarray()
     array = numbers(policy, "the policy")
+    if ignored is not None and array.shape in ((mdp.n_states,), (mdp.n_states, mdp.n_actions)):
+        states, array = np.flatnonzero(ignored & (np.diff(mdp.storage.state_ptr) > 0)), array.copy()
+        lowest = mdp.origin.actions[mdp.storage.state_ptr[states]]
+        array[states] = lowest if array.ndim == 1 else np.equal.outer(lowest, np.arange(mdp.n_actions))
     if array.shape == (mdp.n_states, mdp.n_actions):
         return _stochastic(mdp, array.astype(np.float64, copy=False), spread)
     if array.shape != (mdp.n_states,):
@@ -92,21 +109,23 @@ def read_policy(mdp: MDP, policy: Any, spread: bool = False) -> Policy:
     raise _absent(mdp, state, actions[state])
 
 
-def read_values(mdp: MDP, given: Any, name: str) -> Array:
-    """Return a checked copy of one value for each state, as rewards. A solution gives its own."""
+def read_values(mdp: MDP, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
+    """Return a checked copy of one value for each state, as rewards, which may be `infinite`. A solution gives its own."""
     values = numbers(given.values if hasattr(given, "error_bound") else given, name)
     if values.shape != (mdp.n_states,):
         raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")
     values = np.multiply(values, mdp.sign, dtype=np.float64)
-    if not (finite := np.isfinite(values)).all():
+    if not (finite := np.isfinite(values)).all() and not (finite := finite | np.isin(values, infinite)).all():
         raise ModelError(f"state {finite.argmin()}: {name} is {mdp.sign * values[finite.argmin()]}; give finite values")
     return values
 
 
-def _tabulate(mdp: MDP, choose: Any) -> Array:
+def _tabulate(mdp: MDP, choose: Any, ignored: Array | None) -> Array:
     """Ask for each state's action, or its probabilities."""
     actions, table = np.full(mdp.n_states, -1.0), None
-    for state in np.flatnonzero(np.diff(mdp.storage.state_ptr)).tolist():
+    for state in np.flatnonzero(
+        (np.diff(mdp.storage.state_ptr) > 0) & (True if ignored is None else ~ignored)
+    ).tolist():
         chosen = choose(mdp.states[state])
         if isinstance(chosen, Real):
             actions[state] = chosen
@@ -169,9 +188,9 @@ def _mix(storage: Storage, weights: Array) -> Storage:
     n_states, rows, states = storage.n_states, storage.rows, storage.pair_states()
     check_size(storage.spelt_out_entries, MAX_ENTRIES, "transitions once the policy mixes its rows")
     means = mean_rewards(Outcomes(storage.state_ptr, NO_INDICES, weights, storage.rewards), -np.inf, REWARD_ERROR)
-    pairs = np.flatnonzero(weights)
-    shares = weights[pairs] / np.bincount(states, weights, n_states)[states[pairs]]
-    mixture = sparse.csr_array((shares, (states[pairs], storage.row_of(pairs))), (n_states, len(rows)))
+    by_pair = Policy(NO_INDICES, weights).matrix(storage)
+    pairs, shares = by_pair.indices, by_pair.data
+    mixture = sparse.csr_array((shares, storage.row_of(pairs), by_pair.indptr), (n_states, len(rows)))
     mixed = mixture @ rows.matrix(n_states)
     endings = NO_NUMBERS
     if storage.ends:

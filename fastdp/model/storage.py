@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastdp.kernels import bellman, build
+from fastdp.kernels.accurate import row_error
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array, frozen, split
 
 
@@ -59,6 +60,10 @@ class Rows(FrozenArrays):
     @property
     def arrays(self) -> tuple[Array, Array, Array]:
         return self.ptr, self.successors, self.probabilities
+
+    @property
+    def error(self) -> float:
+        return row_error(self.width)
 
     def cuts(self, threads: int | None) -> Array:
         return split(len(self), threads, lambda row: int(self.ptr[row]) + 2 * row)

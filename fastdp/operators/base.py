@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastdp.kernels.accurate import UNIT
+from fastdp.kernels.accurate import UNIT, row_error
 from fastdp.kernels.jit import Array
 
 Vector = Any
@@ -49,7 +49,7 @@ class Operator(ABC):
     @property
     def row_error(self) -> float:
         """The share of the largest value by which a computed residual can be wrong."""
-        return 1.01 * (3 * self.width + 16) * UNIT
+        return row_error(self.width)
 
     @property
     def tie_share(self) -> float:
@@ -75,6 +75,14 @@ class Operator(ABC):
     def advance(self, values: Vector, sweeps: int) -> Backups:
         """Back up `sweeps` times. Only the last is sure to be measured, which lets the others be quicker."""
         return self.iterate(values, sweeps, -1.0)
+
+    def induct(self, values: Array, choices: Array) -> Array:
+        """Fill the rows of NumPy arrays by backing up from the last row of `values`. Return their extents."""
+        vector, extents = self.vector(values[-1]), np.empty((len(choices), 4))
+        for stage in reversed(range(len(choices))):
+            vector, choice, extents[stage : stage + 1] = self.backup(vector)
+            values[stage], choices[stage] = self.array(vector), self.pairs(choice)
+        return extents
 
     def residual(self, extent: Array | Sequence[float]) -> float:
         """The size of a sweep's changes, leaving out a common part that extrapolation can supply."""

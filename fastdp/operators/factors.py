@@ -7,8 +7,8 @@ substitution, and only the components with several states (the blocks) need elim
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -26,20 +26,23 @@ TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below whic
 
 @dataclass
 class Factors:
-    arguments: tuple[Any, ...]
+    solve: Callable[[Array], Array]
     exact: bool
     work: int
 
     def __call__(self, b: Array) -> Array:
-        x = np.empty(len(b))
-        elimination.substitute(*self.arguments, frozen(b), x)
-        return x
+        return self.solve(b)
 
 
-def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: int | None) -> Factors | None:
+def factorize(
+    rows: Rows, discount: float, effort: int, budget: float, threads: int | None, transposed: bool = False
+) -> Factors | None:
     """Factor the chain in which state i has row i. Give up after the work of backing up `budget` entries."""
     n_states, n_entries = len(rows), len(rows.successors)
-    order, blocks = _components(rows)
+    order, blocks = components(rows.ptr, rows.successors)
+    # The search's own order suits cycles and chains. Anything wider fills in less as a wavefront.
+    if len(blocks) and n_entries > 2 * n_states:
+        graph.sort_blocks(order, blocks, np.full(n_states, NONE), np.empty(len(blocks), np.uint32))
     before = np.append(0, (blocks[:, 1] - blocks[:, 0]).cumsum(dtype=np.int64))
     n_rows = int(before[-1])
     # The fewer states are in blocks, the more each may have of the same time and memory.
@@ -72,21 +75,25 @@ def factorize(rows: Rows, discount: float, effort: int, budget: float, threads: 
                 int(min(5 * PAUSE_WORK, budget / STEP_WORK + 1)),
             )
     work = STEP_WORK * (n_entries + n_states + int(progress[:, 4].sum()))
-    return Factors((*rows.arrays, discount, order, blocks, *factors), not progress[:, 5].any(), work)
+    substitute = elimination.substitute_transposed if transposed else elimination.substitute
+
+    def solve(b: Array) -> Array:
+        x = np.empty(len(b))
+        substitute(*rows.arrays, discount, order, blocks, *factors, frozen(b), x)
+        return x
+
+    return Factors(solve, not progress[:, 5].any(), work)
 
 
-def _components(rows: Rows) -> tuple[Array, Array]:
-    n_states = len(rows)
+def components(ptr: Array, successors: Array) -> tuple[Array, Array]:
+    """Order the states as `graph.components` does, and return the order and its blocks."""
+    n_states = len(ptr) - 1
     low, path = np.zeros(n_states, np.uint32), np.empty((n_states, 3), np.uint32)
     order, blocks, progress = (
         np.empty(n_states, np.uint32),
         np.empty((n_states // 2, 2), np.uint32),
         np.zeros(6, np.int64),
     )
-    while not graph.components(rows.ptr, rows.successors, low, path, order, blocks, progress, PAUSE_WORK):
+    while not graph.components(ptr, successors, low, path, order, blocks, progress, PAUSE_WORK):
         pass
-    blocks = blocks[: progress[5]].copy()
-    # The search's own order suits cycles and chains. Anything wider fills in less as a wavefront.
-    if len(blocks) and len(rows.successors) > 2 * n_states:
-        graph.sort_blocks(order, blocks, low, path.reshape(-1))
-    return order, blocks
+    return order, blocks[: progress[5]].copy()

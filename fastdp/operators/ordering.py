@@ -19,14 +19,14 @@ ALIKE = 0.8  # where this share of the pairs pay the same, counting moves is as 
 class Reordering:
     """A copy of the transitions in which state `order[i]` is state i, so that a sweep reads memory in sequence."""
 
-    def __init__(self, storage: Storage, order: Array, threads: int | None) -> None:
+    def __init__(self, storage: Storage, order: Array, threads: int | None, pad: bool = True) -> None:
         self.order, self.rank = order.astype(np.uint32, copy=False), np.empty(len(order), np.uint32)
         graph.invert(self.order, self.rank)
         self.state_ptr, self.pairs = np.empty(len(order) + 1, np.uint32), np.empty(len(storage.rewards), np.uint32)
         build.list_pairs(self.order, storage.state_ptr, self.state_ptr, self.pairs)
         # Rows of one length make the backup's branches predictable, which is worth some wasted entries.
         width = storage.rows.width
-        padded = width if len(self.pairs) * width <= min(1.4 * storage.spelt_out_entries, MAX_ENTRIES) else 0
+        padded = width if pad and len(self.pairs) * width <= min(1.4 * storage.spelt_out_entries, MAX_ENTRIES) else 0
         self.rows, _ = storage.rows.gather(storage.row_of(self.pairs), threads, renamed=self.rank, padded=padded)
 
 

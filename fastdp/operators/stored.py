@@ -91,6 +91,15 @@ class StoredOperator(Operator):
                     break
         return Backups(buffers[done % 2], choice, extents[:done])
 
+    def induct(self, values: Array, choices: Array) -> Array:
+        extents, parts = np.empty((len(choices), 4)), np.empty((len(self._cuts) - 1, 4))
+        if self.work <= SMALL_WORK:
+            bellman.induct(*self._model, values, choices, extents)
+            return extents
+        for stage in reversed(range(len(choices))):
+            extents[stage] = self._backup_into(values[stage + 1], values[stage], choices[stage], parts)
+        return extents
+
     def advance(self, values: Array, sweeps: int) -> Backups:
         storage = self.storage
         if storage.shared or not self.one_action:

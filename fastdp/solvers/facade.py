@@ -3,22 +3,27 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastdp.errors import ModelError, NotConvergedError
-from fastdp.kernels.jit import Array, all_threads
+from fastdp.kernels.jit import NONE, Array, all_threads
 from fastdp.model.inputs import integers, optional_count, optional_number
 from fastdp.model.mdp import MDP, as_mdp
 from fastdp.model.policies import Policy, actions_of, read_policy, read_values
+from fastdp.model.targets import hits_and_misses, read_states
 from fastdp.operators.device import on_device
+from fastdp.operators.graph import Graph
+from fastdp.operators.smooth import SmoothOperator
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.auto import auto
 from fastdp.solvers.gauss_seidel import gauss_seidel
+from fastdp.solvers.greedy import backup_with_infinities
 from fastdp.solvers.policy_iteration import modified_policy_iteration, policy_iteration
-from fastdp.solvers.run import Goal, Method, Run
-from fastdp.solvers.solution import Solution
+from fastdp.solvers.run import Answer, Goal, Method, Run
+from fastdp.solvers.solution import Scoring, Solution
+from fastdp.solvers.undiscounted.total import total_reward, total_until
 from fastdp.solvers.value_iteration import value_iteration
 
 METHODS: dict[str, Method] = {
@@ -45,8 +50,10 @@ def solve(
     keep_values: bool = False,
     order: Any = None,
     device: str = "cpu",
+    until: Any = None,
+    logit_scale: float | None = None,
 ) -> Solution:
-    """Find the optimal values and policy of a discounted model, with a true bound on the error.
+    """Find the optimal values and policy, with a true bound on the error. At discount 1 they are total rewards.
 
     Args:
         mdp: An `MDP`, or any object with `nS`, `nA`, `gamma` and the table `P`.
@@ -63,12 +70,23 @@ def solve(
         keep_values: Keep every iterate in `history.values`.
         order: For Gauss-Seidel, each state once, in the order in which to sweep them.
         device: "cpu", or "cuda" for an NVIDIA GPU through CuPy.
+        until: A target, as a mask, some states or a function of the state. The values are then the best totals,
+            without a discount, over the policies that surely reach it.
+        logit_scale: Replaces the best Q by `logit_scale * log(sum(exp(Q / logit_scale)))`, below discount 1.
 
     Raises:
         NotConvergedError: A cap was hit, or rounding puts the tolerance out of reach. It carries the solution so far.
     """
     run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress)
-    return _prove(discounted(mdp, discount), None, run, method, initial, threads, order, device)
+    mdp = with_discount(mdp, discount)
+    if until is not None and discount not in (None, 1):
+        raise ValueError("until= adds rewards up without a discount; drop discount=")
+    if logit_scale is not None and not 0 < (optional_number(logit_scale, "logit_scale") or 0) < math.inf:
+        raise ValueError(f"logit_scale is {logit_scale!r}; give a finite number above 0, or None")
+    if logit_scale is not None and (until is not None or mdp.discount == 1):
+        raise ModelError("logit_scale= needs a discount below 1, and no until=")
+    target = None if until is None else read_states(mdp, until, "until")
+    return _prove(Task(mdp, None, initial, threads, device, target, logit_scale), run, method, order)
 
 
 def evaluate(
@@ -87,14 +105,18 @@ def evaluate(
     keep_values: bool = False,
     order: Any = None,
     device: str = "cpu",
+    until: Any = None,
 ) -> Solution:
     """Find the values of following `policy`, with a true bound on the error. The options are those of `solve`.
 
     A policy is (S,) actions, (S, A) probabilities, a function or dict that gives either for a state, or a
     `Solution`. The result's `policy` is the action that each state is most likely to take.
     """
-    run, mdp = make_run(tol, rtol, max_iterations, seconds, keep_values, progress), discounted(mdp, discount)
-    return _prove(mdp, read_policy(mdp, policy), run, method, initial, threads, order, device)
+    run, mdp = make_run(tol, rtol, max_iterations, seconds, keep_values, progress), with_discount(mdp, discount)
+    target = None if until is None else read_states(mdp, until, "until")
+    return _prove(
+        Task(mdp, read_policy(mdp, policy, ignored=target), initial, threads, device, target), run, method, order
+    )
 
 
 def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = None) -> tuple[Array, Array]:
@@ -104,17 +126,18 @@ def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = N
     """
     mdp = as_mdp(mdp)
     followed = None if policy is None else read_policy(mdp, policy)
-    result = _operator(mdp, followed, threads).backup(read_values(mdp, values, "values"))
-    return _reported(mdp, result.values), actions_of(mdp, followed.pairs if followed else result.choice)
+    values = read_values(mdp, values, "values", infinite=(-np.inf, np.inf) if mdp.discount == 1 else ())
+    operator = operator_of(mdp, followed, threads)
+    new, choice = (
+        operator.backup(values)[:2]
+        if np.isfinite(values).all()
+        else backup_with_infinities(operator.storage, 1.0, values)
+    )
+    return mdp.sign * new + 0.0, actions_of(mdp, followed.pairs if followed else choice)
 
 
-def discounted(model: Any, discount: float | None = None) -> MDP:
-    mdp = as_mdp(model) if discount is None else as_mdp(model).replace(discount=discount)
-    if mdp.discount == 1:
-        raise ModelError(
-            "the discount is 1, and fastdp solves only discounted models; pass a discount below 1, as in discount=0.99"
-        )
-    return mdp
+def with_discount(model: Any, discount: float | None) -> MDP:
+    return as_mdp(model) if discount is None else as_mdp(model).replace(discount=discount)
 
 
 def make_run(
@@ -130,54 +153,108 @@ def make_run(
     return Run(goal, *caps, keep_values, progress)
 
 
-def plan(
-    mdp: MDP,
-    policy: Policy | None,
-    run: Run,
-    method: Method,
-    initial: Any = None,
-    threads: int | None = None,
-    device: str = "cpu",
-) -> Solution:
-    """Run a method on the model or on one policy of it, and return its answer however good that is."""
-    operator, start = _operator(mdp, policy, threads), None if initial is None else read_values(mdp, initial, "initial")
+class Task(NamedTuple):
+    """What is to be solved: the model, or one policy of it."""
+
+    mdp: MDP
+    policy: Policy | None = None
+    initial: Any = None
+    threads: int | None = None
+    device: str = "cpu"
+    target: Array | None = None
+    logit_scale: float | None = None
+
+
+def plan(task: Task, run: Run, method: Method) -> Solution:
+    """Run a method, and return its answer however good that is."""
+    mdp, policy = task.mdp, task.policy
+    scoring = Scoring(mdp.storage.rewards, mdp.discount, mdp.sign)
+    if task.target is not None:
+        hits, misses = hits_and_misses(mdp, task.target)
+        scoring = Scoring(np.where(misses > 0, -np.inf, mdp.storage.rewards), 1.0, mdp.sign)
+        answer = _undiscounted(task, run, method, hits, misses)
+    else:
+        answer = _discounted(task, run, method) if mdp.discount < 1 else _undiscounted(task, run, method)
+    if policy:
+        pairs = policy.pairs if task.target is None else np.where(task.target, NONE, policy.pairs)
+        answer = answer._replace(pairs=pairs, loss=0.0 if policy.weights is None else math.inf)
+    return replace(report(mdp, answer, run, scoring), logit_scale=task.logit_scale)
+
+
+def report(mdp: MDP, answer: Answer, run: Run, scoring: Scoring) -> Solution:
+    history, values = run.history(scoring.sign), answer.values if scoring.sign > 0 else 0.0 - answer.values
+    steps, actions = ", ".join(dict.fromkeys(history.step)), actions_of(mdp, answer.pairs)
+    return Solution(mdp, values, actions, answer.error, answer.loss, run.iterations, steps, history, scoring)
+
+
+def checked(solution: Solution, run: Run) -> Solution:
+    if run.failure:
+        raise NotConvergedError(f"{run.failure}; the error's .solution is the answer so far", solution)
+    return solution
+
+
+def thread_count(threads: int | None) -> int:
+    return min(optional_count(threads, "threads") or all_threads(), all_threads())
+
+
+def operator_of(mdp: MDP, policy: Policy | None, threads: int | None) -> StoredOperator:
+    threads = thread_count(threads)
+    if policy is None:
+        return StoredOperator(mdp.storage, mdp.discount, threads, analysis=mdp.analysis)
+    return StoredOperator(policy.chain(mdp.storage, threads), mdp.discount, threads, one_action=True)
+
+
+def _discounted(task: Task, run: Run, method: Method) -> Answer:
+    operator = operator_of(task.mdp, task.policy, task.threads)
+    start = None if task.initial is None else read_values(task.mdp, task.initial, "initial")
+    if task.logit_scale is not None:
+        _refuse_device(task, "logit_scale=")
+        smooth = SmoothOperator(operator, float(task.logit_scale))
+        answer = run.solve(smooth, method, start)
+        return answer._replace(loss=answer.loss + 1.01 * smooth.entropy / (1 - smooth.discount))
     if start is not None and not run.goal.tol and operator.worth_nothing():
         start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached
-    with on_device(operator, device) as placed:
-        answer = run.solve(placed, method, start)
-    history = run.history(mdp.sign)
-    actions = actions_of(mdp, policy.pairs if policy else answer.pairs)
-    loss = answer.loss if policy is None else 0.0 if policy.weights is None else math.inf
-    steps = ", ".join(dict.fromkeys(history.step))
-    return Solution(mdp, _reported(mdp, answer.values), actions, answer.error, loss, run.iterations, steps, history)
+    with on_device(operator, task.device) as placed:
+        return run.solve(placed, method, start)
 
 
-def _prove(
-    mdp: MDP, policy: Policy | None, run: Run, name: str, initial: Any, threads: int | None, order: Any, device: str
-) -> Solution:
+def _undiscounted(task: Task, run: Run, method: Method, *endings: Array) -> Answer:
+    _refuse_device(task, "a model without a discount")
+    mdp, policy, operator = task.mdp, task.policy, operator_of(task.mdp, task.policy, task.threads)
+    graph = Graph(operator.storage, operator.threads)
+    start = None if task.initial is None else read_values(mdp, task.initial, "initial", infinite=(-np.inf, np.inf))
+
+    def name(pair: int) -> str:
+        state = f"state {mdp.states[graph.owner[pair]]!r}"
+        return state if policy else f"{state}, action {mdp.actions[mdp.origin.actions[pair]]!r}"
+
+    if task.target is None:
+        question = total_reward(graph, run, name)
+    else:
+        hits, misses = (policy.matrix(mdp.storage) @ chances for chances in endings) if policy else endings
+        misses = misses + (policy.pairs == NONE) if policy else misses
+        question = total_until(graph, task.target, hits, misses, run, name)
+    start = None if start is None else np.where(np.isfinite(start), start, 0.0)
+    return question.answer(
+        run, operator.threads, None if method in (auto, policy_iteration) else method, start, method is policy_iteration
+    )
+
+
+def _refuse_device(task: Task, what: str) -> None:
+    if task.device != "cpu":
+        raise ValueError(f'{what} is solved only with device="cpu", not {task.device!r}')
+
+
+def _prove(task: Task, run: Run, name: str, order: Any) -> Solution:
     if not isinstance(name, str) or name not in METHODS:
         raise ValueError(f"there is no method {name!r}; choose among {', '.join(METHODS)}")
     method = METHODS[name]
     if order is not None:
         if name not in ("auto", "gauss_seidel"):
             raise ValueError(f'order= has no meaning for {name}; use method="gauss_seidel"')
-        name, method = "gauss_seidel", partial(gauss_seidel, order=_read_order(mdp, order))
-    solution = plan(mdp, policy, run, method, initial, threads, device)
-    solution = replace(solution, method=f"auto ({solution.method})" if name == "auto" else name)
-    if run.failure:
-        raise NotConvergedError(f"{run.failure}; the error's .solution is the answer so far", solution)
-    return solution
-
-
-def _operator(mdp: MDP, policy: Policy | None, threads: int | None) -> StoredOperator:
-    threads = min(optional_count(threads, "threads") or all_threads(), all_threads())
-    if policy is None:
-        return StoredOperator(mdp.storage, mdp.discount, threads, analysis=mdp.analysis)
-    return StoredOperator(policy.chain(mdp.storage, threads), mdp.discount, threads, one_action=True)
-
-
-def _reported(mdp: MDP, values: Array) -> Array:
-    return 0.0 - values if mdp.minimize else values
+        name, method = "gauss_seidel", partial(gauss_seidel, order=_read_order(task.mdp, order))
+    solution = plan(task, run, method)
+    return checked(replace(solution, method=f"auto ({solution.method})" if name == "auto" else name), run)
 
 
 def _read_order(mdp: MDP, given: Any) -> Array:

@@ -18,7 +18,11 @@ from fastdp.solvers.run import Run, Step
 def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Array = NO_INDICES) -> Iterator[Step]:
     """With an `order`, sweep exactly as a textbook does. Without, choose the order and the start."""
     if not isinstance(operator, StoredOperator):
-        raise ModelError("Gauss-Seidel needs the model's rows in main memory; choose another method")
+        raise ModelError(
+            "Gauss-Seidel needs the model's rows in main memory, and no logit_scale; choose another method"
+        )
+    if operator.discount == 1 and not len(order):
+        order = np.arange(operator.n_states, dtype=np.uint32)
     if not len(order):
         if values is None:
             # From below, a state's best action leads to what has been swept. From above it leads away.

@@ -12,6 +12,7 @@ FACTOR_BUDGET = 500  # sweeps' worth of work that a first factorisation may take
 CYCLE, LONGEST_CYCLE = 30, 2000  # BiCGSTAB iterations between two looks at the true residual
 PATIENCE = 4  # products after which a loose answer will do
 FINEST = 1e-10  # the fall in BiCGSTAB's own residual that can be believed
+SMALL_CHAIN = 400
 MOST_EFFORT = 1_000_000  # past 2, the effort doubles while it times the states is below this: 200 MB of factors
 
 
@@ -35,13 +36,16 @@ class Evaluator:
     A residual of `loose` will do, and one of `tight` is worth having if it comes cheap.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, n_states: float = math.inf) -> None:
+        """Given the number of states, it eliminates a small chain in full, whatever that costs."""
         self.run = run
         self.method = "sweeps"  # what the last call came to
         self.sweeps = 0  # so far
         self.failures = 0  # cycles of BiCGSTAB that fell short with no factors to help
         self._rate, self._solve_cost = 0.5, float(FIRST_GUESS)
         self._effort, self._budget, self._cycle = 1, float(FACTOR_BUDGET), CYCLE
+        if n_states <= SMALL_CHAIN:
+            self._effort, self._budget = 64, 1e9
 
     def refine(self, policy: Operator, values: Vector, residual: float, goal: float) -> Vector:
         """Bring values from about `residual` down to `goal`, by the cheaper means."""

@@ -28,13 +28,19 @@ class ProgressBar:
         if self._bar is not None:
             self._bar.close()
 
-    def show(self, iterations: int, error: float, target: float) -> None:
+    def borrowed(self) -> ProgressBar:
+        """Return a bar for a side task, which only keeps this one's clock moving."""
+        bar = ProgressBar(False)
+        bar.tick = self.tick  # type: ignore[method-assign]
+        return bar
+
+    def show(self, iterations: int, error: float, target: float, kind: str = "error bound") -> None:
         self._first_error = max(self._first_error, error)
         share = 1.0
         if error > target > 0:
             first = math.log(self._first_error)
             share = (first - math.log(error)) / max(first - math.log(target), 1e-9)
-        self._state = max(share, self._state[0]), f"iteration {iterations:,}, error bound {error:.1e}"
+        self._state = max(share, self._state[0]), f"iteration {iterations:,}, {kind} {error:.1e}"
         self.tick()
 
     def tick(self) -> None:

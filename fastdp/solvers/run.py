@@ -91,16 +91,18 @@ class Run:
         self.enough = 0.0  # the residual at which the aim would be met
         self.raw = np.empty(0)  # the last iterate, once the run is over
         self.failure: str | None = None  # why the answer falls short, if it does
-        self._started, self._bar = time.perf_counter(), ProgressBar(progress)
+        self._started, self.bar = time.perf_counter(), ProgressBar(progress)
         self._records: list[tuple[Array, Array, float, str]] = []
         self._kept: list[Array] | None = [] if keep_values else None
         self._offset: Array | None = None
         self._offset_size = 0.0
         self._errors = np.empty(0)  # of the sweeps last looked at
+        self._last = np.empty(0)  # the last iterate, where there is no discount
+        self._parent: Run | None = None
 
     @property
     def out_of_time(self) -> bool:
-        self._bar.tick()
+        self.bar.tick()
         return self.seconds is not None and time.perf_counter() - self._started >= self.seconds
 
     @property
@@ -129,6 +131,10 @@ class Run:
 
     def look(self, operator: Operator, extents: Array) -> Bounds:
         """Bound the last of some sweeps, and set `enough` by it."""
+        if operator.discount == 1:  # a sweep proves nothing
+            size = float(extents[-1, 2:].max())
+            self.enough = max(self.goal.aim(size), operator.row_error * size)
+            return Bounds(0.0, math.inf, 0.0, math.inf, size)
         bounds, self._errors = bound(operator, extents, self._offset_size)
         if not math.isfinite(bounds.error):
             raise ModelError("the values overflow float64; scale the rewards, and any initial values, down")
@@ -139,16 +145,11 @@ class Run:
 
     def solve(self, operator: Operator, method: Method, initial: Array | None) -> Answer:
         """Return the best answer that the goal, the caps and rounding allow."""
-        with self._bar:
+        with self.bar:
             best = self._round(operator, method, None if initial is None else operator.vector(initial))
             while not best.error <= self.goal.aim(best.least_size):
                 if self.capped:
-                    cap = (
-                        f"{self.seconds} seconds"
-                        if self.iterations < self.max_iterations
-                        else f"{self.iterations:,} iterations"
-                    )
-                    self.failure = f"the error bound is {best.error:.3g} after {cap}; raise the cap or the tolerance"
+                    self.fail(best.error)
                     break
                 self._offset, self._offset_size = best.values, best.size
                 rest = operator.recentre(best.values, best.error)
@@ -156,9 +157,66 @@ class Run:
                 best, halved = min(best, answer, key=lambda one: one.error), answer.error < best.error / 2
                 if not (halved or self.capped):
                     if not best.error <= self.goal.limit(best.least_size):
-                        self.failure = f"rounding stops the error bound at {best.error:.3g}; raise the tolerance"
+                        self.fail(best.error)
                     break
         return best
+
+    def fail(self, error: float) -> None:
+        cap = f"{self.seconds} seconds" if self.iterations < self.max_iterations else f"{self.iterations:,} iterations"
+        self.failure = (
+            f"the error bound is {error:.3g} after {cap}; raise the cap or the tolerance"
+            if self.capped
+            else f"rounding stops the error bound at {error:.3g}; raise the tolerance"
+        )
+        if self._parent:
+            self._parent.failure = self.failure
+
+    def aside(self, goal: Goal | None = None, timed: bool = True, reports: bool = False) -> Run:
+        """Return a run for a side task, under the same clock. Only if it `reports` does its failure count."""
+        run = Run(goal or self.goal, None, self.seconds if timed else None, False, False)
+        run._started, run.bar, run._parent = self._started, self.bar.borrowed(), self if reports else None
+        return run
+
+    def follow(self, operator: Operator, method: Method, start: Array | None) -> Array:
+        """Run a method without a discount until its changes are small, or stop shrinking. Return its last iterate."""
+        lowest, last_fall = math.inf, 0
+        for step in method(operator, start, self):
+            self.look(operator, step.check.extents)
+            self._last, change = step.values, float(step.changes[-1])
+            self._log(step.changes, step.name)
+            if change < lowest * (1 - 1e-6):
+                lowest, last_fall = change, self.iterations
+            if self.capped or not change > self.enough or self.iterations - last_fall > 2 * operator.n_states + 100:
+                return step.values
+        raise AssertionError("a method never ends by itself")
+
+    def begin(self, values: Array) -> None:
+        """Without a discount, note the values that the iterations start from, unless some have been made."""
+        if not self.iterations:
+            self._last, self._kept = values, None if self._kept is None else [values]
+
+    def note(self, name: str, values: Array) -> None:
+        """Count an iteration that has no bound of its own."""
+        with np.errstate(invalid="ignore"):
+            changes = np.abs(values - (self._last if len(self._last) else 0))
+        self._last = values.copy()
+        self._log(changes.max(where=np.isfinite(changes), initial=0, keepdims=True), name)
+
+    def count(self) -> None:
+        self.iterations += 1
+
+    def conclude(self, error: float) -> None:
+        """Bound each iterate by the last one's error and the changes after it."""
+        for changes, errors, _, _ in reversed(self._records):
+            errors[:] = (error + np.append(changes[:0:-1].cumsum()[::-1], 0)) * (1 + 1e-9)
+            error = errors[0] + changes[0]
+
+    def _log(self, changes: Array, name: str) -> None:
+        self.iterations += len(changes)
+        self._records.append((changes, np.empty(len(changes)), time.perf_counter() - self._started, name))
+        if self._kept is not None:
+            self._kept.append(np.array(self._last))
+        self.bar.show(self.iterations, float(changes[-1]), 1e-9 * float(self._records[0][0][0]), "change")
 
     def _round(self, operator: Operator, method: Method, start: Vector | None) -> Answer:
         best, idle = math.inf, 0.0
@@ -202,7 +260,7 @@ class Run:
         if self._kept is not None:
             self._kept.append(np.array(self._whole(step.operator.array(step.values))))
         target = max(self.goal.aim(bounds.size), bounds.floor)
-        self._bar.show(self.iterations, bounds.error, target)
+        self.bar.show(self.iterations, bounds.error, target)
 
     def history(self, sign: float) -> History:
         changes, errors, times, names = zip(*self._records, strict=True)

@@ -1,0 +1,63 @@
+"""Read sets of states and start distributions, and find where a model's episodes end."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastdp.errors import ModelError
+from fastdp.kernels.build import ROW_SUM_TOLERANCE
+from fastdp.kernels.jit import Array
+from fastdp.model.inputs import numbers
+from fastdp.model.mdp import MDP
+
+
+def read_states(mdp: MDP, given: Any, name: str) -> Array:
+    """Return as a mask a mask, a collection of states, one state, or a function that says which are meant."""
+    if callable(given):
+        return np.fromiter(map(given, mdp.states), bool, mdp.n_states)
+    items = [given] if mdp.has_state(given) or not isinstance(given, Iterable) else given
+    items = np.asarray(items) if hasattr(items, "__array__") else list(items)
+    mask = np.zeros(mdp.n_states, bool)
+    if len(items) and (
+        items.dtype == bool if isinstance(items, np.ndarray) else all(isinstance(one, bool | np.bool_) for one in items)
+    ):
+        if np.shape(items) != mask.shape:
+            raise ModelError(f"{name} is a mask of shape {np.shape(items)}; give one of shape {mask.shape}")
+        return np.array(items)
+    mask[mdp.indices(items)] = True
+    return mask
+
+
+def read_start(mdp: MDP, start: Any) -> Array:
+    """Return a state, or a distribution over states, as a distribution."""
+    if mdp.has_state(start) or not isinstance(start, list | np.ndarray | dict):
+        start = {start: 1.0} if mdp.index(start) >= 0 else start
+    if isinstance(start, dict):
+        start = np.bincount(mdp.indices(list(start)), numbers(list(start.values()), "start"), mdp.n_states)
+    chances = numbers(start, "start").astype(np.float64)
+    if chances.shape != (mdp.n_states,) or not (chances.min() >= 0 and abs(chances.sum() - 1) <= ROW_SUM_TOLERANCE):
+        raise ModelError(
+            f"start is neither a state nor a distribution; give {mdp.n_states} probabilities that sum to 1"
+        )
+    return chances / chances.sum()
+
+
+def ending_matrix(mdp: MDP) -> Any:
+    """Return each pair's chance of ending in each state."""
+    kept, n_states = mdp.origin.outcomes, mdp.n_states
+    if not (kept and len(mdp.storage.rows.endings)):
+        return sparse.csr_array((mdp.n_pairs, n_states))
+    rows = np.repeat(np.arange(len(kept)), np.diff(kept.ptr))
+    ends = (kept.successors >= n_states) & (kept.successors < 2 * n_states) & (kept.probabilities > 0)
+    with np.errstate(all="ignore"):  # the rows of absent actions may hold anything
+        chances = kept.probabilities[ends] / np.bincount(rows, kept.probabilities)[rows[ends]]
+    matrix = sparse.csr_array((chances, (rows[ends], kept.successors[ends] - n_states)), (len(kept), n_states))
+    return matrix if mdp.origin.rows is None else matrix[mdp.origin.rows]
+
+
+def hits_and_misses(mdp: MDP, target: Array) -> tuple[Array, Array]:
+    """Return each pair's chances of ending in the target, and elsewhere."""
+    matrix = ending_matrix(mdp)
+    return matrix @ target.astype(float), matrix @ (~target).astype(float)

@@ -1,0 +1,84 @@
+"""Other linear systems over a policy's chain, which the same solver takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastdp.kernels.jit import Array
+from fastdp.operators.base import Backups, Operator, Preconditioner
+from fastdp.operators.factors import Factors, factorize
+from fastdp.operators.stored import StoredOperator
+
+
+class View(Operator):
+    """Borrows the sizes and the vector arithmetic of a stored operator."""
+
+    def __init__(self, stored: StoredOperator) -> None:
+        self.stored = stored
+        for name in ("n_states", "n_pairs", "discount", "ends", "width", "slack", "work"):
+            setattr(self, name, getattr(stored, name))
+
+    def combine(self, a: float, x: Array, b: float, y: Array, out: Any = None) -> tuple[Array, float]:
+        return self.stored.combine(a, x, b, y, out)
+
+    def dot(self, x: Array, y: Array) -> float:
+        return self.stored.dot(x, y)
+
+
+class Linear(View):
+    """x = rewards + discount * expect(x)."""
+
+    one_action = True
+    rewards: Array
+
+    def backup(self, values: Array) -> Backups:
+        new = self.rewards + self.discount * self.expect(values)
+        return Backups(new, None, extent(values, new))
+
+    def own_rewards(self) -> Array:
+        return self.rewards
+
+    def restrict(self, choice: Any) -> Operator:
+        return self
+
+    def recentre(self, values: Array, reach: float) -> Operator:
+        raise NotImplementedError("an inner system is never proved")
+
+
+def extent(old: Array, new: Array) -> Array:
+    with np.errstate(all="ignore"):
+        change = new - old
+    return np.array([[-change.min(), change.max(), -new.min(), new.max()]])
+
+
+class Scaled(Linear):
+    """The values divided by `scale`, so that one residual means a different accuracy in each state."""
+
+    def __init__(self, chain: StoredOperator, scale: Array) -> None:
+        super().__init__(chain)
+        self._scale, self.rewards = scale, chain.own_rewards() / scale
+
+    def expect(self, values: Array) -> Array:
+        return self.stored.expect(values * self._scale) / self._scale
+
+    def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
+        factors = self.stored.preconditioner(effort, budget)
+        return factors and Factors(lambda b: factors(b * self._scale) / self._scale, factors.exact, factors.work)
+
+
+class Visits(Linear):
+    """The expected visits to each state from a start: x = start + x P."""
+
+    def __init__(self, chain: StoredOperator, start: Array) -> None:
+        super().__init__(chain)
+        self.rewards, self._transposed = start, chain.storage.rows.matrix(chain.n_states).T
+
+    def expect(self, values: Array) -> Array:
+        return self._transposed @ values
+
+    def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
+        return factorize(
+            self.stored.storage.rows, 1.0, effort, budget * self.work, self.stored.threads, transposed=True
+        )

@@ -1,0 +1,126 @@
+"""The Markov chain of a policy, and where it spends its time in the long run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastdp.errors import ModelError
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array
+from fastdp.model.mdp import MDP, as_mdp
+from fastdp.model.policies import Policy, read_policy
+from fastdp.model.storage import Rows, Storage
+from fastdp.model.targets import ending_matrix, read_start
+from fastdp.operators.graph import Graph
+from fastdp.operators.stored import StoredOperator
+from fastdp.operators.views import Visits
+from fastdp.solvers.facade import make_run
+from fastdp.solvers.linear import Evaluator
+
+RESIDUAL = 1e-12  # in the L1 norm, as a share of all visits
+SCOUTING = 30  # steps of the chain that find a state which is visited often
+
+
+def markov_chain(mdp: Any, policy: Any) -> Any:
+    """Return the policy's transitions as a SciPy CSR array of shape (S, S). A terminal state stays where it is.
+
+    A `done` outcome leads to its next state if nothing ever leaves that one. Otherwise it is left out, and its row
+    sums to less than 1.
+    """
+    mdp = as_mdp(mdp)
+    going, ending = _moves(mdp, read_policy(mdp, policy))
+    if ending.nnz:
+        whole = (going + ending).tocoo()
+        absorbing = np.bincount(whole.row[whole.row != whole.col], minlength=mdp.n_states) == 0
+        going = going + ending @ sparse.diags_array(absorbing.astype(float))
+        going.eliminate_zeros()
+    going = going.copy()
+    going.sum_duplicates()
+    return going
+
+
+def stationary_distribution(mdp: Any, policy: Any, start: Any = None) -> Array:
+    """Return the long-run share of time in each state. An episode that ends rests in its last state.
+
+    `start` is a state or a distribution, and is needed if the answer depends on it.
+    """
+    mdp = as_mdp(mdp)
+    going, ending = _moves(mdp, read_policy(mdp, policy))
+    n_states, first = mdp.n_states, None if start is None else read_start(mdp, start)
+    resting = np.unique(ending.indices)
+    if len(resting):  # each gets a twin that absorbs
+        going = sparse.block_array([[going, ending[:, resting]], [None, sparse.eye_array(len(resting))]], format="csr")
+        first = None if first is None else np.append(first, np.zeros(len(resting)))
+    graph = Graph(_as_storage(going), None)
+    classes = graph.end_components(graph.everything()).labels
+    recurrent, homes = classes >= 0, np.append(np.arange(n_states), resting)
+    weights = np.ones(1)
+    if first is not None and classes.max() > 0:
+        weights = np.bincount(classes[recurrent], _visits(going, recurrent, first)[recurrent])
+    elif classes.max() > 0:
+        sizes, places = np.bincount(classes[recurrent]), homes[recurrent]
+        if (places != places[0]).any():
+            raise ModelError(
+                f"the chain has {len(sizes):,} closed classes of states, so the long run depends on where it begins; "
+                "give start=, a state or a distribution"
+            )
+        weights = np.ones(len(sizes))
+    states = np.flatnonzero(recurrent)
+    closed = going if recurrent.all() else going[states][:, states]
+    shares = _within_classes(closed, classes[states]) * weights[classes[states]]
+    return np.bincount(homes[states], shares / shares.sum(), n_states)
+
+
+def _moves(mdp: MDP, policy: Policy) -> tuple[Any, Any]:
+    """Return the chances of going on in each state, and of ending in each."""
+    n_states, chain = mdp.n_states, policy.chain(mdp.storage, None)
+    going = chain.unshared_rows(None).matrix(n_states)
+    if not mdp.storage.ends:
+        return going, sparse.csr_array((n_states, n_states))
+    terminal = sparse.diags_array((np.diff(mdp.storage.state_ptr) == 0).astype(float))
+    return (going + terminal).tocsr(), policy.matrix(mdp.storage) @ ending_matrix(mdp)
+
+
+def _as_storage(matrix: Any) -> Storage:
+    n_states, width = matrix.shape[0], int(np.diff(matrix.indptr).max())
+    rows = Rows(matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data, width, NO_NUMBERS)
+    return Storage(
+        np.arange(n_states + 1, dtype=np.uint32), np.zeros(n_states), NO_INDICES, rows, True, 0.0, NO_NUMBERS
+    )
+
+
+def _within_classes(matrix: Any, classes: Array) -> Array:
+    """A class's distribution is the visits between two returns to any one of its states, best a frequent one."""
+    shares = np.ones(len(classes))
+    for _ in range(SCOUTING):
+        shares += shares @ matrix
+    for _ in range(4):
+        most = np.zeros(classes.max() + 1)
+        np.maximum.at(most, classes, shares)
+        marks, anchors = np.zeros(len(most), np.int64), np.zeros(len(classes), bool)
+        marks[classes[shares == most[classes]]] = np.flatnonzero(shares == most[classes])
+        anchors[marks] = True
+        shares = np.nan_to_num(_visits(matrix, anchors, anchors @ matrix, shares / most[classes]), posinf=1e300)
+        if shares.max() < 1e100:
+            break
+    return shares / np.bincount(classes, shares)[classes]
+
+
+def _visits(matrix: Any, stops: Array, start: Array, guess: Array | None = None) -> Array:
+    """Return the expected visits to each state, until one of the `stops` is reached."""
+    lengths = np.diff(matrix.indptr)
+    kept = np.repeat(~stops, lengths)
+    cut = sparse.csr_array(
+        (matrix.data[kept], matrix.indices[kept], np.append(0, (lengths * ~stops).cumsum())), matrix.shape
+    )
+    system = Visits(StoredOperator(_as_storage(cut), 1.0, None, one_action=True), start)
+    evaluator, visits = Evaluator(make_run(None, progress=False), len(start)), start if guess is None else guess
+    with np.errstate(all="ignore"):
+        while True:
+            goal = RESIDUAL * visits.mean() if guess is not None else RESIDUAL / len(start)
+            visits = evaluator.solve(system, visits, goal, goal)
+            residual = np.abs(system.backup(visits).values - visits).sum()
+            if evaluator.method == "elimination" or not residual > 10 * RESIDUAL * visits.sum():
+                return np.maximum(visits, 0)

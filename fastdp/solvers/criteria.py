@@ -1,0 +1,109 @@
+"""`reach_probability` and `solve_average`, which ignore the model's discount."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastdp.errors import NotConvergedError
+from fastdp.kernels.jit import Array
+from fastdp.model.mdp import MDP, as_mdp
+from fastdp.model.policies import actions_of, read_policy
+from fastdp.model.targets import hits_and_misses, read_states
+from fastdp.operators.graph import Graph
+from fastdp.solvers.facade import checked, make_run, report, thread_count
+from fastdp.solvers.solution import Scoring, Solution
+from fastdp.solvers.undiscounted.average import best_average, bias_of
+from fastdp.solvers.undiscounted.reach import highest_chance, lowest_chance
+
+
+def reach_probability(
+    mdp: Any,
+    target: Any,
+    minimize: bool = False,
+    avoid: Any = None,
+    *,
+    tol: float | None = None,
+    max_iterations: int | None = None,
+    seconds: float | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Solution:
+    """Find the highest chance of ever reaching `target` without first meeting `avoid`, or with `minimize` the lowest.
+
+    Each is a mask, a collection of states, or a function of the state. Chances of exactly 0 and 1 are exact, and
+    others are also right to a relative 1e-6, down to 1e-250. The other options are those of `solve`.
+    """
+    mdp, run, threads = (
+        as_mdp(mdp),
+        make_run(tol, None, max_iterations, seconds, False, progress),
+        thread_count(threads),
+    )
+    target = read_states(mdp, target, "target")
+    avoid = read_states(mdp, () if avoid is None else avoid, "avoid") & ~target
+    hits, misses = hits_and_misses(mdp, target)
+    question = (lowest_chance if minimize else highest_chance)(Graph(mdp.storage, threads), target, avoid, hits, misses)
+    answer, sign = question.answer(run, threads, None, None), -1.0 if minimize else 1.0
+    answer = answer._replace(
+        values=sign * np.clip(sign * answer.values, 0, 1), error=min(answer.error, 1.0), loss=min(answer.loss, 1.0)
+    )
+    solution = report(mdp, answer, run, Scoring(sign * hits, 1.0, sign))
+    return checked(replace(solution, method=f"auto ({solution.method})"), run)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AverageSolution:
+    """The best long-run reward per step. With `minimize=True` all are costs."""
+
+    mdp: MDP
+    gain: Array  # float64 (states,)
+    policy: Array  # int64 (states,); -1 where there is nothing to choose from
+    error_bound: float  # max |gain - true gain| is at most this, rounding included
+    policy_loss: float  # following `policy` earns at most this less per step, from any state
+    iterations: int
+
+    @cached_property
+    def bias(self) -> Array:
+        """The policy's expected total of reward minus gain, from each state. It is computed when first read."""
+        chain = read_policy(self.mdp, self.policy).chain(self.mdp.storage, None)
+        return self.mdp.sign * bias_of(chain, make_run(None, progress=False), None) + 0.0
+
+    def value(self, state: Any) -> float:
+        """Return the state's gain."""
+        return float(self.gain[self.mdp.index(state)])
+
+    def action(self, state: Any) -> Any:
+        """Return the policy's action, or None in a terminal state."""
+        action = int(self.policy[self.mdp.index(state)])
+        return None if action < 0 else self.mdp.actions[action]
+
+    def __repr__(self) -> str:
+        least, most = self.gain.min(), self.gain.max()
+        gain = f"{least:.6g}" if most - least <= 2 * self.error_bound else f"{least:.6g} to {most:.6g}"
+        return f"AverageSolution({self.mdp.n_states:,} states, gain={gain}, error_bound={self.error_bound:.1e})"
+
+
+def solve_average(
+    mdp: Any,
+    tol: float | None = None,
+    *,
+    rtol: float | None = None,
+    max_iterations: int | None = None,
+    seconds: float | None = None,
+    threads: int | None = None,
+) -> AverageSolution:
+    """Find the best average reward per step from each state, in periodic and multichain models too.
+
+    An episode that ends has gain 0. The options are those of `solve`, and the tolerances are for the gain.
+    """
+    mdp, run = as_mdp(mdp), make_run(tol, rtol, max_iterations, seconds, False, False)
+    gain, choice, error, loss = best_average(mdp.storage, run, thread_count(threads))
+    solution = AverageSolution(mdp, mdp.sign * gain + 0.0, actions_of(mdp, choice), error, loss, run.iterations)
+    size = max(float(np.abs(gain).max()) - error, 0.0)
+    if not error <= (run.goal.aim(size) if run.capped else run.goal.limit(size)):
+        run.fail(error)
+        raise NotConvergedError(f"{run.failure}; the error's .solution is the answer so far", solution)
+    return solution

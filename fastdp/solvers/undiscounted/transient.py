@@ -1,0 +1,140 @@
+"""Policy iteration on a transient model: state 0 is the end, and any policy that never gets there loses without limit.
+
+The states are put in order, components after all that they can reach and within them by distance from the end.
+Sweeps in place then settle all that is acyclic or mixes briskly, and choose the policies that are solved for.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdp.kernels import undiscounted
+from fastdp.kernels.accurate import UNIT
+from fastdp.kernels.jit import NO_NUMBERS, NONE, Array, frozen
+from fastdp.model.storage import Storage
+from fastdp.operators.graph import Graph, sorting
+from fastdp.operators.ordering import Reordering
+from fastdp.operators.stored import StoredOperator
+from fastdp.operators.views import Scaled
+from fastdp.solvers.linear import SMALL_CHAIN, Evaluator
+from fastdp.solvers.run import Run
+
+MOST_PASSES, LONGEST_SWEEP = 100, 300_000_000  # over one block, and in entries
+FALL = 0.05  # a policy is evaluated until the residual has fallen to this share
+STUCK = 8  # policies without a new lowest residual, after which evaluations gain a digit
+NOISE = 1e-12  # the share of the largest value below which an inexact solve tells nothing
+
+
+class Tolerance(NamedTuple):
+    """A state's residual may be `absolute + relative * |value|`."""
+
+    absolute: Array
+    relative: float = 0.0
+
+    def at(self, values: Array) -> Array:
+        return self.absolute + self.relative * np.abs(values)
+
+
+class Transient:
+    def __init__(self, given: Storage, run: Run, threads: int | None) -> None:
+        graph, end = Graph(given, threads), np.arange(given.n_states) == 0
+        # Value flows from the endings that pay, if any do.
+        paying = graph.chance_of(end) * (given.rewards > 0)
+        order = graph.layers(graph.everything(), (None, paying), (end, None))[1]
+        labels, self.blocks = graph.components()
+        self.order = order[sorting(labels[order])]
+        moved = Reordering(given, self.order, threads, pad=False)
+        self.rank, self.pairs, self.run, self.threads = moved.rank, moved.pairs, run, threads
+        errors = given.errors[self.pairs] if given.slack else NO_NUMBERS
+        self.storage = replace(
+            given, state_ptr=moved.state_ptr, rewards=given.rewards[self.pairs], rows=moved.rows, errors=errors
+        )
+        self.evaluator, self._scratch = (
+            Evaluator(run, given.n_states),
+            StoredOperator(self.storage, 1.0, threads).scratch,
+        )
+        self._rounding = (moved.rows.width + 4) * UNIT
+
+    def guess(self) -> tuple[Array, Array]:
+        """Return rough values, and a policy that ends."""
+        storage, values, choice = self.storage, np.empty(len(self.order)), np.empty(len(self.order), np.uint32)
+        undiscounted.guess(storage.state_ptr, storage.rewards, *storage.rows.arrays, values, choice)
+        return values, choice
+
+    def chain(self, choice: Array, rewards: Array) -> StoredOperator:
+        storage = replace(self.storage, rewards=rewards).restrict(choice, self.threads, self._scratch)
+        return StoredOperator(storage, 1.0, self.threads, one_action=True)
+
+    def keep_ending(self, choice: Array, earlier: Array) -> None:
+        """Where the choices never end, go back to those of an earlier policy that does."""
+        if len(self.blocks) and (choice != earlier).any():
+            graph = Graph(self.storage.restrict(choice, self.threads, self._scratch), self.threads)
+            endless = ~graph.reaching(graph.everything(), choice == NONE)
+            choice[endless] = earlier[endless]
+
+    def improve(
+        self, rewards: Array, values: Array, choice: Array, tolerance: Tolerance, plain: bool = False
+    ) -> Iterator[str]:
+        """Improve the values and a policy that ends, in place, until the tolerance or rounding stops that.
+
+        Yield a name for each iteration. `plain` is textbook policy iteration: no sweeps, and full evaluations.
+        """
+        storage, rewards = self.storage, frozen(rewards)
+        model = storage.state_ptr, rewards, *storage.rows.arrays, self.blocks
+        most = (
+            0
+            if storage.n_states <= SMALL_CHAIN
+            else min(MOST_PASSES, LONGEST_SWEEP // (len(storage.rows.successors) + 1))
+        )
+        whole = plain or (most == 0 and len(self.blocks) > 0)  # small models are solved for, so that ties are exact
+        fall, lowest, richest, idle, tight = 0.0 if whole else FALL, math.inf, -math.inf, 0, False
+        for iteration in range(2**62):
+            earlier = choice.copy()
+            if plain:
+                excess = self._greedy(rewards, values, choice, tolerance)
+            else:
+                excess = undiscounted.sweep(*model, most, *tolerance[::-1], self._rounding, values, choice)
+            self.keep_ending(choice, earlier)
+            same = tight and (choice == earlier).all()
+            if (excess <= 1 and (iteration or not whole)) or (same and not excess < lowest / 2) or idle > 8 * STUCK:
+                if not plain:
+                    yield "sweeps in place"
+                return
+            goal = max(min(fall * excess, 1 / NOISE), 0.25)
+            self._evaluate(self.chain(choice, rewards), values, tolerance, goal)
+            yield self.evaluator.method
+            exact = self.evaluator.method == "elimination"
+            if tolerance.relative and not exact:
+                np.maximum(tolerance.absolute, NOISE * np.abs(values).max(), out=tolerance.absolute)
+            total, tight = float(values.sum()), exact or goal < 1
+            idle = 0 if excess < 0.9 * lowest or (iteration and total > richest + 1e-13 * abs(total)) else idle + 1
+            lowest, richest, most = (
+                min(lowest, excess),
+                max(richest, total) if iteration else richest,
+                most if excess < 1e4 else 0,
+            )
+            fall /= 10 if same or (idle and idle % STUCK == 0) else 1
+
+    def _greedy(self, rewards: Array, values: Array, choice: Array, tolerance: Tolerance) -> float:
+        operator = StoredOperator(replace(self.storage, rewards=rewards), 1.0, self.threads)
+        best, held = operator.backup(values), self.chain(choice, rewards).backup(values).values
+        noise = operator.row_error * (np.abs(best.values) + np.abs(rewards.take(choice, mode="clip")))
+        np.copyto(choice, best.choice, where=best.values - held > noise)
+        return float((np.abs(best.values - values) / (tolerance.at(values) + 2 * noise)).max())
+
+    def _evaluate(self, chain: StoredOperator, values: Array, tolerance: Tolerance, goal: float) -> None:
+        scale = tolerance.absolute
+        with np.errstate(all="ignore"):
+            if tolerance.relative or scale.min() == scale.max():
+                size = np.abs(values).max()
+                goal *= max(float(scale.max()), max(min(tolerance.relative, NOISE), self._rounding) * size)
+                solved = self.evaluator.solve(chain, values.copy(), goal, goal)
+            else:
+                solved = self.evaluator.solve(Scaled(chain, scale), values / scale, goal, goal) * scale
+        if np.isfinite(solved).all():  # a poor policy may take longer to end than a float can tell
+            values[:] = solved
