@@ -23,7 +23,7 @@ def quantecon(model, method, k=20):
     return run
 
 
-def mdpsolver(model):
+def mdpsolver(model, criterion="discounted"):
     import mdpsolver
 
     def cut(items, bounds):
@@ -35,31 +35,37 @@ def mdpsolver(model):
     solver.mdp(model.discount, rewards=by_state(model.rewards.tolist()), tranMatProbs=chances, tranMatColumns=columns)
 
     def run():
-        solver.solve(tolerance=TOL, initValueVector=[0.0] * matrix.shape[1])
+        solver.solve(criterion=criterion, tolerance=TOL, initValueVector=[0.0] * matrix.shape[1])
         return np.array(solver.getValueVector())
 
     return run
 
 
+def storm_model(states, transitions, rewards, goal):
+    from stormpy import datastructures, models
+
+    entries, n_states = transitions.tocsr().sorted_indices().tocoo(), transitions.shape[1]
+    builder = datastructures.SparseMatrixBuilder[float](force_dimensions=False, has_custom_row_grouping=True)
+    starts = [0, *np.bincount(states).cumsum()[:-1].tolist()]
+    builder.add_next_values(entries.row.tolist(), entries.col.tolist(), entries.data.tolist(), starts)
+    labels = models.StateLabeling(n_states)
+    for name, marked in {"init": [0], "goal": goal}.items():
+        labels.add_label(name)
+        for state in marked:
+            labels.add_label_to_state(name, int(state))
+    paid = models.SparseRewardModel[float](optional_state_action_reward_vector=rewards.tolist())
+    return models.SparseMdp[float](models.SparseModelComponents[float](builder.build(), labels, {"": paid}))
+
+
 def storm(model, method, equations=None):
     """Pose the model as the least cost until a stop, which comes with probability 1 - discount at each step."""
     import stormpy
-    from stormpy import datastructures, environments, models
+    from stormpy import environments
 
     (n_pairs, stop), top = model.transitions.shape, model.rewards.max()
     stopping = sparse.coo_matrix(np.full((n_pairs, 1), 1 - model.discount))
-    entries = sparse.hstack([model.discount * model.transitions, stopping], format="csr").tocoo()
-    builder = datastructures.SparseMatrixBuilder[float](force_dimensions=False, has_custom_row_grouping=True)
-    starts = [0, *np.bincount(model.states).cumsum().tolist()]
-    builder.add_next_values(
-        [*entries.row.tolist(), n_pairs], [*entries.col.tolist(), stop], [*entries.data.tolist(), 1.0], starts
-    )
-    labels = models.StateLabeling(stop + 1)
-    for name, state in {"init": 0, "stop": stop}.items():
-        labels.add_label(name)
-        labels.add_label_to_state(name, state)
-    costs = models.SparseRewardModel[float](optional_state_action_reward_vector=[*(top - model.rewards).tolist(), 0.0])
-    problem = models.SparseMdp[float](models.SparseModelComponents[float](builder.build(), labels, {"": costs}))
+    moves = sparse.bmat([[model.discount * model.transitions, stopping], [None, sparse.eye(1)]])
+    problem = storm_model(np.append(model.states, stop), moves, np.append(top - model.rewards, 0), [stop])
 
     settings = stormpy.Environment() if equations else environments.sound()
     settings.solver().min_max().method = getattr(environments.MinMaxMethod, method)
@@ -68,7 +74,7 @@ def storm(model, method, equations=None):
     for part in settings.solver().min_max(), settings.solver().native():
         part.relative_termination_criterion = equations is not None
         part.precision = stormpy.Rational(1e-11 if equations else TOL)
-    question = stormpy.parse_property('Rmin=? [F "stop"]')
+    question = stormpy.parse_property('Rmin=? [F "goal"]')
 
     def run():
         answer = stormpy.model_checking(problem, question, environment=settings).get_finite_value_vector()

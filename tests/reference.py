@@ -1,5 +1,6 @@
 """Slow, plain and exact: what the solvers are checked against. Nothing here uses fastdp."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -125,3 +126,82 @@ def random_table(rng):
             lists[-1] = lists[0][::-1]
         table.append(lists)
     return table
+
+
+def random_cyclic_table(rng):
+    """A small model rich in free cycles, dead ends and mixed signs."""
+    n_states, n_actions = int(rng.integers(1, 6)), int(rng.integers(1, 4))
+    paid = [[0, 0, 0, -1, -2.5], [0, 0, 1, 0.3], [0, 0, 0, 1, -1, -3, 0.1], [-1, -2, -0.1, 1]][rng.integers(4)]
+    ending, scale = rng.choice([0, 0.1, 0.3]), 10.0 ** rng.integers(-6, 7) if rng.random() < 0.3 else 1.0
+
+    def outcomes():
+        weights = [[1], [1], [0.5, 0.5], [0.1, 0.9], [0.3, 0.3, 0.4], [1e-7, 1 - 1e-7]][rng.integers(6)]
+        reward = scale * float(rng.choice(paid))
+        return [(p, int(rng.integers(n_states)), reward, bool(rng.random() < ending)) for p in weights]
+
+    return [[outcomes() if rng.random() < 0.8 else [] for _ in range(n_actions)] for _ in range(n_states)]
+
+
+def policies(model):
+    return itertools.product(*(list(actions) or [-1] for actions in model))
+
+
+def chain_facts(model, policy):
+    """Return a policy's closed classes, each with its gain, and the states that each state can reach."""
+    steps = [model[state].get(action, (0, {})) for state, action in enumerate(policy)]
+    reach = [{state} for state in range(len(model))]
+    for _ in model:
+        reach = [seen.union(*(steps[state][1] for state in seen)) for seen in reach]
+    closed = {
+        frozenset(seen)
+        for state, seen in enumerate(reach)
+        if all(state in reach[other] and sum(steps[other][1].values()) == 1 for other in seen)
+    }
+
+    def until_return(members, rewards):
+        home = min(members)
+        cut = [
+            {0: (rewards(s), {j: p for j, p in steps[s][1].items() if j != home})} if s in members else {}
+            for s in range(len(model))
+        ]
+        return exact_values(cut, [0] * len(model), 1)[home]
+
+    return (
+        steps,
+        {one: until_return(one, lambda s: steps[s][0]) / until_return(one, lambda s: 1) for one in closed},
+        reach,
+    )
+
+
+def absorbed(steps, stops, rewards):
+    """The total of `rewards` until one of the `stops`, a dict of their worths."""
+    cut = [{0: (stops[s], {}) if s in stops else (rewards[s], row)} for s, (_, row) in enumerate(steps)]
+    return exact_values(cut, [0] * len(steps), 1)
+
+
+def exact_gains(model, policy):
+    steps, classes, _ = chain_facts(model, policy)
+    return absorbed(steps, {state: gain for members, gain in classes.items() for state in members}, [0] * len(model))
+
+
+def exact_totals(model, policy):
+    """A policy's total rewards: None where it meets a balanced cycle, or both infinities."""
+    steps, classes, reach = chain_facts(model, policy)
+    finite = absorbed(steps, dict.fromkeys(itertools.chain(*classes), 0), [reward for reward, _ in steps])
+    totals = []
+    for seen, total in zip(reach, finite, strict=True):
+        signs = {
+            (gain > 0) - (gain < 0) for one, gain in classes.items() if one <= seen and any(steps[s][0] for s in one)
+        }
+        totals.append(total if not signs else None if 0 in signs or len(signs) > 1 else signs.pop() * np.inf)
+    return totals
+
+
+def exact_reach(table, policy, target, avoid=()):
+    paid = [
+        []
+        if state in target or state in avoid
+        else [[(p, to, int(to in target), done or to in target) for p, to, _, done in one] for one in actions]
+        for state, actions in enumerate(table)
+    ]
+    return [1 if state in target else total for state, total in enumerate(exact_totals(exact_pairs(paid), policy))]

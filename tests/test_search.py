@@ -205,6 +205,12 @@ def test_proofs_are_exact_in_games_with_a_score(share):
             assert result.q_values[result.action] == pytest.approx(exact[0] * (-1 if movers[0] else 1), abs=0.1)
 
 
+def test_a_small_win_does_not_hide_a_larger_one():
+    P = {0: {0: [(1, 2, 1, True)], 1: [(1, 2, 2, True)], 2: [(1, 1, 0, False)]}, 1: {0: [(1, 2, 3, True)]}}
+    results = [search(Table(P, {0: 0, 1: 1}, deterministic=True), 0, seed=seed) for seed in range(10)]
+    assert {(result.action, result.value, result.proved) for result in results} == {(2, 3, True)}
+
+
 class Lock(NamedTuple):
     noise: float
     dial: np.ndarray
@@ -218,7 +224,7 @@ def right_action(state):
 def turn_dial(state, action, rng):
     """Three right actions in a row beat stopping. No state ever repeats."""
     if action != right_action(state):
-        return state, 0.6 if state.level == 0 else 0.0, True
+        return state, 0.35 if state.level == 0 else 0.0, True
     return Lock(rng.normal(), state.dial + 1, state.level + 1), float(state.level == 2), state.level == 2
 
 
@@ -240,7 +246,7 @@ def test_a_step_may_return_views_of_its_state():
 
 def test_compiled_rollouts_and_leaf_values():
     options = {"seed": 0, "widening": math.inf, "rollout": right_action, "leaf_value": lambda state: 7.0}
-    assert search(lock(), lock().start, 100, **options).q_values.tolist() == [1, pytest.approx(0.6)]
+    assert search(lock(), lock().start, 100, **options).q_values.tolist() == [1, pytest.approx(0.35)]
     assert search(lock(), lock().start, 100, depth=2, **options).q_values[0] == 7
 
 
@@ -325,6 +331,9 @@ class Box:
     def __init__(self):
         self.items = np.zeros(2)
 
+    def __hash__(self):
+        return hash(self.items.tobytes())
+
 
 class Packing:
     """Its states are objects, which it changes in place, and its actions are arrays."""
@@ -366,14 +375,22 @@ def test_a_live_environment_is_neither_moved_nor_foreseen(mode):
     assert (env.unwrapped.s, env._elapsed_steps, env.unwrapped.np_random.bit_generator.state) == (state, 0, before)
 
 
+def test_set_state_need_not_restore_flags():
+    env = gymnasium.make("CartPole-v1")
+    env.reset(seed=0)
+    env.unwrapped.state = falling = np.array([0, 0, 0.2, 2.0])
+    live = Simulator.from_env(env, lambda env: env.state, lambda env, state: setattr(env, "state", state))
+    assert search(live, falling, 50).q_values.tolist() == [1, 1]
+
+
 def test_a_simulator_sees_globals_as_they_are_when_it_is_made():
     prizes = [1.0, 2.0]
 
     def prize(action):
         return prizes[action]
 
-    def step(state, action):
-        return state, prize(action), True
+    def step(state, action, done=True):
+        return state, prize(action), done
 
     first, prizes[0] = Simulator(0, step, 2), 5.0
     assert (first.step(0, 0)[1], Simulator(0, step, 2).step(0, 0)[1]) == (1, 5)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastdp.kernels import tree as ops
 from fastdp.kernels.jit import NONE, Array, Kernel, generic, inline, serial
-from fastdp.kernels.tree import EXPANDED, PENDING, SCORED, SOLVED, STATE, Arrays, Rules
+from fastdp.kernels.tree import EXPANDED, PENDING, SOLVED, STATE, Arrays, Rules
 from fastdp.kernels.worlds import advance, compile_for, keep, list_actions, roll_out
 
 # The search from one root: its budgets, and how much of each is spent. `idle` counts simulations since it last grew.
@@ -19,6 +19,7 @@ JOB = np.dtype(
 )
 LEAF = np.dtype([(name, "i8") for name in ("job", "node", "start", "stop")])  # `path[start:stop]` leads to it
 SPARE_LINKS = 256  # to have free before a simulation begins
+HEARING = 16  # simulations for each of the root's moves
 NEW, ENDED, CIRCLED, TAKEN = range(4)  # how a descent ends
 
 
@@ -71,7 +72,7 @@ def _descend(
         if rules.shared or rules.guided:
             ops.reserve(tree, rules, move)
         level.reward, done, turn = advance(world, state, np.int64(nodes[move].action), stream)
-        if level.reward != 0 and rules.proves and tree.tally[0].prize != SCORED:
+        if level.reward != 0 and rules.proves:
             ops.weigh_reward(tree, rules, level.reward, done)
         if done:
             return ENDED, np.uint64(NONE), depth
@@ -91,7 +92,9 @@ def _descend(
 def is_over(tree: Arrays, desk: Desk, index: int) -> bool:
     job = desk.jobs[index]
     root = tree.nodes[job.root]
-    if desk.stops and (root.flags & SOLVED or (root.flags & EXPANDED and not root.count)):
+    # A win may not be the best there is, so the other moves get a hearing before it is accepted.
+    heard = tree.tally[0].prize <= 0 or root.visits >= HEARING * root.count
+    if desk.stops and ((root.flags & SOLVED and heard) or (root.flags & EXPANDED and not root.count)):
         return True
     return job.done + job.waiting >= job.simulations or job.grown >= job.nodes or job.idle >= job.patience
 
@@ -125,6 +128,8 @@ def _simulate(world: Any, tree: Arrays, rules: Rules, desk: Desk, upto: int, wor
             ending, leaf, depth = _descend(world, tree, rules, job.root, state, desk.path, desk.stream)
             if ending == NEW:
                 value, steps = roll_out(world, state, (rules.depth - depth) * desk.rolls, rules.discount, desk.stream)
+                if value != 0 and rules.proves and rules.discount == 1 and steps < (rules.depth - depth) * desk.rolls:
+                    ops.weigh_reward(tree, rules, value, True)
             elif ending == CIRCLED:
                 value = tree.nodes[leaf].mean
             ops.back_up(tree, rules, desk.path[:depth], leaf, value, ending == ENDED)

@@ -278,13 +278,19 @@ def settle(tree: Arrays, node: int) -> tuple[bool, float]:
     return all_solved or (best > 0 and tree.tally[0].prize > 0), best
 
 
-@serial
+@inline
 def weigh_reward(tree: Arrays, rules: Rules, reward: float, done: bool) -> None:
-    """One win proves a node only while all that the game pays is one prize at its end. Else take the proofs back."""
+    """One win proves a node only while all that the game pays is one prize at its end."""
     tally = tree.tally[0]
-    if done and tally.prize in (0.0, abs(reward)):
+    if done and (tally.prize == 0 or tally.prize == abs(reward)):
         tally.prize = abs(reward)
-        return
+    elif tally.prize != SCORED:
+        _take_proofs_back(tree, rules)
+
+
+@serial
+def _take_proofs_back(tree: Arrays, rules: Rules) -> None:
+    tally = tree.tally[0]
     tally.prize = SCORED
     for node in range(tally.nodes):
         record = tree.nodes[node]

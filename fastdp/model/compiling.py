@@ -36,7 +36,9 @@ def adapter(function: Kernel) -> Any:
 
 
 def parameters(function: Any, role: str) -> list[str]:
-    return list(inspect.signature(_plain(function, role)).parameters)
+    """Name those that fastdp should fill: all without a default, and `rng` or `params` even with one."""
+    found = inspect.signature(_plain(function, role)).parameters.values()
+    return [one.name for one in found if one.default is one.empty or one.name in ("rng", "params")]
 
 
 def compile_function(function: Any, role: str, *argument_types: Any) -> tuple[Kernel, Any]:

@@ -184,7 +184,7 @@ class Run:
             self.look(operator, step.check.extents)
             self._last, change = step.values, float(step.changes[-1])
             self._log(step.changes, step.name)
-            if change < lowest * (1 - 1e-6):
+            if change < 0.9 * lowest:
                 lowest, last_fall = change, self.iterations
             if self.capped or not change > self.enough or self.iterations - last_fall > 2 * operator.n_states + 100:
                 return step.values

@@ -5,6 +5,9 @@ from __future__ import annotations
 import random
 from collections.abc import Hashable
 from copy import deepcopy
+from enum import Enum
+from numbers import Number
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -33,15 +36,15 @@ def fingerprint(state: Any) -> Any:
         return state.shape, fingerprint(state.tolist()) if state.dtype == object else state.tobytes()
     if isinstance(state, dict):
         return frozenset(zip(state, map(fingerprint, state.values()), strict=True))
-    if isinstance(state, set):
+    if isinstance(state, set | frozenset):
         return frozenset(state)
-    if kind.__hash__ not in (None, object.__hash__) or callable(state):
+    if isinstance(state, Number | Enum | np.generic | range | type | FunctionType):
         return state
-    try:  # what pickle would keep of it
+    try:  # what pickle would keep of it; its own hash and equality would change with it
         _, arguments, *contents = state.__reduce_ex__(4)
         return kind, fingerprint([arguments, contents[:1], *(list(items or ()) for items in contents[1:3])])
-    except (TypeError, RecursionError):
-        return id(state), object()
+    except (TypeError, ValueError, RecursionError):
+        return (hash(state), state) if kind.__hash__ not in (None, object.__hash__) else object()
 
 
 def _is_plain(state: Any) -> bool:
@@ -72,7 +75,7 @@ class HostedWorld(World):
         self._player = getattr(env, "current_player", None)
         if self._player is not None and not callable(self._player):
             raise ModelError("the environment's current_player must be a function of the state; rename any other")
-        self.players = 2 if self._player else players or 1
+        self.players = 2 if self._player or getattr(env, "players", 1) in (2,) else players or 1
         self.discount = check_discount(getattr(env, "gamma", 1.0))
         self.deterministic = getattr(env, "deterministic", False) is True
         if rollout is not None and not callable(rollout):
@@ -149,7 +152,7 @@ class HostedWorld(World):
     @staticmethod
     def _check_intact(known: Known, given: Any) -> None:
         if type(given) is tuple and given and given[0] is known.state and fingerprint(known.state) != known.key:
-            raise ModelError("step changes its state in place, but only now and then; make it return a new one")
+            raise ModelError("step changed a state that it had returned before; make it return a new object each time")
 
     def _probe(self, state: Any) -> bool:
         state = deepcopy(state)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from numbers import Number
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,6 @@ class Working:
     def __init__(self, live: LiveEnvironment) -> None:
         space = live.env.action_space
         self.gamma, self.actions = live.gamma, list(range(int(space.start), int(space.start + space.n)))
-        self.timed = live.get_state is None  # `set_state` cannot wind back the clock of a time limit
         self.env: Any = None
         self.at: Known | None = None  # the state of the tree that the copy is in
 
@@ -61,7 +62,7 @@ class Working:
     def step(self, state: Any, action: int) -> tuple[Any, float, bool]:
         self.at = None
         observation, reward, terminated, truncated, _ = self.env.step(action)
-        return observation, reward, terminated or (truncated and self.timed)
+        return observation, reward, terminated or truncated
 
 
 class LiveWorld(HostedWorld):
@@ -144,9 +145,11 @@ class LiveWorld(HostedWorld):
             return super().after(row, action)
 
     def _snapshot(self, env: Any) -> Any:
-        return (
-            deepcopy(self._live.get_state(env.unwrapped)) if self._live.get_state else deepcopy(env, dict(self._memo))
-        )
+        if not self._live.get_state:
+            return deepcopy(env, dict(self._memo))
+        # `get_state` tends to leave out counters and flags, such as a time limit's.
+        plain = [_numbers(layer, (Number, NoneType) if layer is env.unwrapped else ()) for layer in _layers(env)]
+        return deepcopy(self._live.get_state(env.unwrapped)), plain
 
     def _keep(self, handle: int) -> bool:
         if (new := super()._keep(handle)) and self._known[handle] is self.env.at:
@@ -156,7 +159,10 @@ class LiveWorld(HostedWorld):
     def _step_from(self, known: Known, action: Any) -> tuple[Any, float, bool]:
         if known is not self.env.at:
             if self._live.get_state:
-                self._live.set_state(self.env.env.unwrapped, deepcopy(self._snapshots[known]))
+                snapshot, plain = self._snapshots[known]
+                for layer, attributes in zip(_layers(self.env.env), plain, strict=True):
+                    vars(layer).update(attributes)
+                self._live.set_state(self.env.env.unwrapped, deepcopy(snapshot))
                 self.env.env.unwrapped.np_random = self._rng
             else:
                 self.env.env = self._snapshot(self._snapshots[known])
@@ -169,9 +175,19 @@ class LiveWorld(HostedWorld):
         return outcome
 
 
-def _parts_to_share(env: Any) -> dict[int, Any]:
-    memo: dict[int, Any] = {}
+def _layers(env: Any) -> Iterator[Any]:
+    """The wrappers, and then the environment itself."""
     while env is not None:
-        parts = [vars(env)[name] for name in (*_SHARED, *_DISPLAY) if name in vars(env)]
-        memo, env = memo | {id(part): part for part in parts}, vars(env).get("env")
-    return memo
+        yield env
+        env = vars(env).get("env")
+
+
+def _numbers(layer: Any, kinds: tuple[type, ...]) -> dict[str, Any]:
+    """The attributes that are integers, or of other `kinds`."""
+    found = {name: value for name, value in vars(layer).items() if type(value) is int or isinstance(value, kinds)}
+    return {name: value for name, value in found.items() if name not in (*_DISPLAY, "_np_random")}
+
+
+def _parts_to_share(env: Any) -> dict[int, Any]:
+    parts = [vars(layer)[name] for layer in _layers(env) for name in (*_SHARED, *_DISPLAY) if name in vars(layer)]
+    return {id(part): part for part in parts}

@@ -29,6 +29,7 @@ from fastdp.uct.worker import ENDLESS, Clock, Evaluator, Worker
 from fastdp.uct.world import World, default_depth
 
 DEFAULT_SIMULATIONS = 10_000
+MAX_NODES = 2**25  # a gigabyte
 PATIENCE = 10_000  # simulations without a new node, after which a budget of nodes alone counts as spent
 LIMITS = {
     "simulations": 2**60,
@@ -51,7 +52,7 @@ class Options:
     threads: int | None = 1
     evaluator: Evaluator | None = None
     nodes: int | None = None
-    max_nodes: int = 2**25
+    max_nodes: int | None = None
     depth: int | None = None
     c_param: float | None = None
     rollout: Any = None
@@ -212,7 +213,7 @@ def _rules(world: World, options: Options) -> Rules:
         depth=options.depth or default_depth(world.discount),
         c_param=-1.0 if options.c_param is None else options.c_param,
         widening=world.widening if options.widening is None else options.widening,
-        most_nodes=max(options.max_nodes or Options.max_nodes, 2 * (options.nodes or 0)),
+        most_nodes=options.max_nodes or max(MAX_NODES, 2 * (options.nodes or 0)),
         direct=world.deterministic and not shared,
         shared=shared,
         layered=shared and options.depth is not None,
