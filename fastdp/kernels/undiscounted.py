@@ -8,7 +8,9 @@ from numpy import uint64
 from fastdp.kernels.jit import NONE, Array, inline, parallel, serial, strict
 
 ONE = uint64(1)
-FEWEST_PASSES = 3
+PATIENCE = 4  # small blocks that passes fail to settle, after which no more are tried
+SMALL_BLOCK = 256
+STEADY = 0.01  # the share of 1 - rate by which the rate may still vary
 
 
 @serial
@@ -37,6 +39,7 @@ def guess(
 def _pass(
     start: int,
     stop: int,
+    backwards: bool,
     state_ptr: Array,
     rewards: Array,
     ptr: Array,
@@ -47,10 +50,12 @@ def _pass(
     rounding: float,
     values: Array,
     choice: Array,
-) -> float:
-    """Return the largest change, as a multiple of its state's tolerance. A tie keeps the choice as it was."""
-    worst = 0.0
-    for state in range(start, stop):
+    steps: Array,
+) -> tuple[float, float]:
+    """Return the largest change, as a multiple of its state's tolerance, and their sum. A tie keeps the choice."""
+    worst, total = 0.0, 0.0
+    for place in range(start, stop):
+        state = uint64(stop - ONE - (place - start)) if backwards else uint64(place)
         best, chosen, held = -np.inf, uint64(choice[state]), 0.0
         for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):
             q = rewards[pair]
@@ -59,10 +64,14 @@ def _pass(
             held = q if pair == choice[state] else held
             chosen, best = (pair, q) if q > best else (chosen, best)
         noise = rounding * (abs(best) + abs(rewards[chosen]))
-        choice[state] = chosen if best - held > noise else choice[state]
-        change = abs(best - values[state]) / (absolute[state] + relative * abs(best) + 2 * noise)
+        allowed = absolute[state] + relative * abs(best)
+        # Switching for less would follow the noise of inexact solves, towards policies that all but never end.
+        best, choice[state] = (best, chosen) if best - held > noise + allowed / 2 else (held, uint64(choice[state]))
+        steps[state] = step = best - values[state]
+        change = abs(step) / (allowed + 2 * noise)
         values[state], worst = best, change if change > worst else worst
-    return worst
+        total += step
+    return worst, total
 
 
 @serial
@@ -73,31 +82,48 @@ def sweep(
     successors: Array,
     probabilities: Array,
     blocks: Array,
+    fewest: int,
     most: int,
     relative: float,
     absolute: Array,
     rounding: float,
     values: Array,
     choice: Array,
+    steps: Array,
 ) -> float:
     """Sweep in place a model whose components follow all that they can reach, and return the change that is left.
 
-    A block is swept again for as long as it seems that `most` passes will settle it.
+    A block is swept again for as long as it seems that `most` passes will settle it. In a small one the steps soon
+    shrink at one rate, and what remains of that series is added at once.
     """
-    model, rest = (state_ptr, rewards, ptr, successors, probabilities), (relative, absolute, rounding, values, choice)
-    done, worst = ONE, 0.0
+    model, rest = (
+        (state_ptr, rewards, ptr, successors, probabilities),
+        (relative, absolute, rounding, values, choice, steps),
+    )
+    done, worst, failures = ONE, 0.0, 0
     for block in range(len(blocks)):
         begin, end = uint64(blocks[block, 0]), uint64(blocks[block, 1])
-        _pass(done, begin, *model, *rest)
-        change = before = np.inf
-        for made in range(1, max(most if worst <= 1 else 0, FEWEST_PASSES) + 1):
-            earlier, before, change = before, change, _pass(begin, end, *model, *rest)
-            if change <= 1 or (
-                made >= 2 * FEWEST_PASSES and 2 * math.log(change) > (most - made) * math.log(earlier / change)
+        _pass(done, begin, False, *model, *rest)
+        change, before, total, rate, small = np.inf, np.inf, 0.0, 0.0, end - begin <= SMALL_BLOCK
+        limit = max(most * (5 if small else 1) if failures < PATIENCE else 0, fewest)
+        for made in range(1, limit + 1):
+            earlier, before, last_total, last_rate = before, change, total, rate
+            change, total = _pass(begin, end, fewest > 3 and made % 2 == 0, *model, *rest)
+            rate = total / last_total
+            if change <= 1:
+                break
+            if small and made < limit and 0.3 < rate < 1 - 1e-6 and abs(rate - last_rate) < STEADY * (1 - rate):
+                for state in range(begin, end):
+                    values[state] += steps[state] * (rate / (1 - rate))
+                total = 0.0
+            elif (
+                not small
+                and made > max(fewest, 5)
+                and 2 * math.log(change + 100) > (most - made) * math.log(earlier / change)
             ):
                 break
-        done, worst = end, max(worst, change)
-    _pass(done, uint64(len(values)), *model, *rest)
+        done, worst, failures = end, max(worst, change), failures + (change > 1) * (1 if small else PATIENCE)
+    _pass(done, uint64(len(values)), False, *model, *rest)
     return worst
 
 

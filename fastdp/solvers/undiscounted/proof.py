@@ -19,6 +19,7 @@ import numpy as np
 from fastdp.kernels.accurate import TINY, UNIT
 from fastdp.kernels.jit import NONE, Array
 from fastdp.operators.factors import factorize
+from fastdp.solvers.linear import SMALL_CHAIN
 from fastdp.solvers.run import DEFAULT_ACCURACY, Run
 from fastdp.solvers.undiscounted.estimate import Estimate, Gaps, check_finite
 from fastdp.solvers.undiscounted.transient import Tolerance, Transient
@@ -48,7 +49,7 @@ def prove(
         change = np.zeros(n_states)
     aim = max(run.goal.aim(size), 1e-9 * DEFAULT_ACCURACY * min(size, 1)) / USUAL_STEPS
     tolerance = Tolerance(
-        np.full(n_states, TINY if relative else aim + TINY), DEFAULT_ACCURACY / USUAL_STEPS * relative
+        np.full(n_states, 1e-30 * SMALLEST if relative else aim + TINY), DEFAULT_ACCURACY / USUAL_STEPS * relative
     )
     estimate, rewards, best, before = Estimate.of(np.zeros(n_states)), storage.rewards, None, (math.inf, math.inf)
     margin, ties = tolerance, storage.rows.error / 4
@@ -61,41 +62,84 @@ def prove(
         estimate = estimate.plus(change)
         values, gaps = estimate.high, estimate.check(storage, model.threads)
         lowest, highest = gaps.choose(storage, model.threads, ties * np.abs(values))
+        deficits = _deficits(
+            model, values, max(run.goal.aim(float(np.abs(values).max())) / 4, 1e-13 * float(values.max()))
+        )
+        top = deficits < math.inf
+        lowest[top] = choice[top]  # among so many ties, the lowest may all but never end
         model.keep_ending(lowest, choice)
         taken = gaps.taken(lowest)
-        residual = np.maximum(highest, np.abs(taken.gaps) + taken.errors) + TINY
-        errors = _enclose(model, gaps, lowest, residual, margin.at(values), values) + 2 * UNIT * np.abs(values)
+        residual = np.maximum(highest * ~top, np.abs(taken.gaps) + taken.errors) + TINY
+        shape = margin.at(values)
+        with np.errstate(over="ignore"):
+            shape = shape * min(1.0, float((residual / shape).max()))
+        errors = _enclose(model, gaps, lowest, residual, shape, values, top, relative) + 2 * UNIT * np.abs(values)
+        if top.any():  # the best policy gains at most a deficit, once, by reaching the top
+            least = float((values - errors)[top].min())
+            errors += deficits[top].max() * (
+                np.minimum(1.01 * (values + errors) / least, 1) if relative and least > 0 else 1.0
+            )
         answer = Proved(values, lowest, errors)
         best = answer if best is None or errors.max() <= 2 * best.errors.max() else best
-        short = errors > allowed(run, answer, relative)
+        short = errors > (room := allowed(run, answer, relative))
         now = float(errors.max(where=short, initial=0)), float(residual.max())
         if not short.any():
             return answer
         if run.capped or not (now[0] < before[0] / 2 or (now[0] == math.inf and now[1] < before[1] / 2) or ties):
             return min(best, _by_elimination(model) or best, key=lambda one: one.errors.max())
         # Go on with what is left, in which rounding is as small as the gaps are.
-        if relative:
-            target = 1e-14 * (np.abs(values) + np.minimum(errors, 1e3 * now[1]) + SMALLEST)
-        else:
-            share = min(max(run.goal.aim(float(np.abs(values).max())) / now[0], 1e-8), 0.1) / 8
-            target = np.full(
-                n_states, share * min(now[1], float(margin.at(values).max()) if not ties else math.inf) + TINY
-            )
+        target = np.clip((room[short] / errors[short]).min(), 1e-8, 0.1) / 8 * shape + 4 * TINY
         margin, ties, before = Tolerance(target), 0.0, now
         tolerance = Tolerance(target if taken.errors.max() < 4 * target.min() else target + taken.errors / 4)
         rewards, change = gaps.gaps, np.zeros(n_states)
+        _bar(model, rewards, top, choice, values)
 
 
-def allowed(run: Run, answer: Proved, relative: bool) -> Array | float:
+def allowed(run: Run, answer: Proved, relative: bool) -> Array:
     sizes = np.abs(answer.values)
     aim = run.goal.aim(max(float(sizes.max() - answer.errors.max()), 0.0))
-    return np.minimum(aim, DEFAULT_ACCURACY / 2 * (sizes + SMALLEST)) if relative else aim
+    return np.minimum(aim, DEFAULT_ACCURACY / 2 * (sizes + SMALLEST)) if relative else np.full_like(sizes, aim)
 
 
-def _enclose(model: Transient, gaps: Gaps, policy: Array, residual: Array, shape: Array, values: Array) -> Array:
-    """Return w, or infinities if none is found."""
+def _deficits(model: Transient, values: Array, near: float) -> Array:
+    """Where only endings pay, no value exceeds the best prize. Return how far below it each is, if `near`, or else inf.
+
+    Policies that tie up there may wander for longer than any w allows, and need not be looked at.
+    """
+    storage, deficits = model.storage, np.full_like(values, math.inf)
+    rewards = storage.rewards + storage.errors if storage.slack else storage.rewards
+    paying = np.flatnonzero(rewards > 0)
+    last = storage.rows.ptr[paying + 1] - 1  # where a row has its ending
+    if storage.n_states > SMALL_CHAIN and len(paying) and not storage.rows.successors[last].any():
+        below = (rewards[paying] / storage.rows.probabilities[last]).max() * (1 + 4 * storage.rows.error) - values
+        deficits[1:] = np.where(below <= near, np.maximum(below, 0), math.inf)[1:]
+    return deficits
+
+
+def _bar(model: Transient, rewards: Array, states: Array, policy: Array, values: Array) -> None:
+    """Make all but the policy's pair unthinkable in the marked states."""
+    if states.any():
+        barred = np.repeat(states, np.diff(model.storage.state_ptr))
+        barred[policy[1:]] = False
+        rewards[barred] = -1e6 * values.max()
+
+
+def _enclose(
+    model: Transient,
+    gaps: Gaps,
+    policy: Array,
+    residual: Array,
+    shape: Array,
+    values: Array,
+    top: Array,
+    relative: bool,
+) -> Array:
+    """Return w, or infinities if none is found. In the `top` states only the policy's pair counts."""
     storage, taken = model.storage, policy[1:]
     needed = gaps.gaps + gaps.errors
+    if relative:  # where the margin's floor vies with the gaps, the best policy would change a few states at a time
+        np.maximum(needed, 0, out=needed, where=np.repeat(np.abs(values) < 1e-5 * SMALLEST, np.diff(storage.state_ptr)))
+    _bar(model, needed, top, policy, values)
     needed[taken] = np.abs(gaps.gaps[taken]) + gaps.errors[taken]
     needed += 2 * TINY
 
@@ -110,13 +154,12 @@ def _enclose(model: Transient, gaps: Gaps, policy: Array, residual: Array, shape
         # Where some steps pay far less than others, this would be far from the least w.
         if share < 0.1 and np.abs(paid).max() < 100 * np.abs(paid).min() and holds(w := share * np.abs(values)):
             return w
-    with np.errstate(over="ignore"):
-        margin = residual + min(1.0, float((residual / shape).max())) * shape + 4 * TINY
+    margin = residual + shape + 4 * TINY
     if residual.max() <= 2 * margin.min():
         margin = np.full_like(margin, margin.max())
     w, choice, rewards = np.zeros_like(values), policy.copy(), needed + np.repeat(margin, np.diff(storage.state_ptr))
-    for made, _ in enumerate(model.improve(rewards, w, choice, Tolerance(margin / 2))):
-        if made > MOST_POLICIES or model.run.out_of_time:
+    for made, _ in enumerate(model.improve(rewards, w, choice, Tolerance(margin / 3))):
+        if made > MOST_POLICIES or w.max() > margin.max() / UNIT or model.run.out_of_time:
             break
     return w if holds(w) else np.full_like(w, math.inf)
 

@@ -27,6 +27,8 @@ from fastdp.solvers.run import Run
 MOST_PASSES, LONGEST_SWEEP = 100, 300_000_000  # over one block, and in entries
 FALL = 0.05  # a policy is evaluated until the residual has fallen to this share
 STUCK = 8  # policies without a new lowest residual, after which evaluations gain a digit
+MOST_SCALES = 40
+LATE = 3  # policies, after which a front may be creeping: each gets more sweeps, in both directions
 NOISE = 1e-12  # the share of the largest value below which an inexact solve tells nothing
 
 
@@ -58,6 +60,7 @@ class Transient:
             Evaluator(run, given.n_states),
             StoredOperator(self.storage, 1.0, threads).scratch,
         )
+        self._brisk = True  # until sweeps alone have failed
         self._rounding = (moved.rows.width + 4) * UNIT
 
     def guess(self) -> tuple[Array, Array]:
@@ -91,14 +94,26 @@ class Transient:
             if storage.n_states <= SMALL_CHAIN
             else min(MOST_PASSES, LONGEST_SWEEP // (len(storage.rows.successors) + 1))
         )
-        whole = plain or (most == 0 and len(self.blocks) > 0)  # small models are solved for, so that ties are exact
+        steps, most = np.empty_like(values), most * self._brisk
+        whole = plain or (
+            storage.n_states <= SMALL_CHAIN and len(self.blocks) > 0
+        )  # small models are solved for, so that ties are exact
         fall, lowest, richest, idle, tight = 0.0 if whole else FALL, math.inf, -math.inf, 0, False
         for iteration in range(2**62):
             earlier = choice.copy()
             if plain:
                 excess = self._greedy(rewards, values, choice, tolerance)
             else:
-                excess = undiscounted.sweep(*model, most, *tolerance[::-1], self._rounding, values, choice)
+                excess = undiscounted.sweep(
+                    *model,
+                    3 + 2 * min(max(iteration - LATE, 0), 5),
+                    most,
+                    *tolerance[::-1],
+                    self._rounding,
+                    values,
+                    choice,
+                    steps,
+                )
             self.keep_ending(choice, earlier)
             same = tight and (choice == earlier).all()
             if (excess <= 1 and (iteration or not whole)) or (same and not excess < lowest / 2) or idle > 8 * STUCK:
@@ -106,18 +121,13 @@ class Transient:
                     yield "sweeps in place"
                 return
             goal = max(min(fall * excess, 1 / NOISE), 0.25)
-            self._evaluate(self.chain(choice, rewards), values, tolerance, goal)
+            self._evaluate(self.chain(choice, rewards), values, tolerance, goal, iteration == 0)
             yield self.evaluator.method
             exact = self.evaluator.method == "elimination"
-            if tolerance.relative and not exact:
-                np.maximum(tolerance.absolute, NOISE * np.abs(values).max(), out=tolerance.absolute)
             total, tight = float(values.sum()), exact or goal < 1
             idle = 0 if excess < 0.9 * lowest or (iteration and total > richest + 1e-13 * abs(total)) else idle + 1
-            lowest, richest, most = (
-                min(lowest, excess),
-                max(richest, total) if iteration else richest,
-                most if excess < 1e4 else 0,
-            )
+            lowest, richest = min(lowest, excess), max(richest, total) if iteration else richest
+            most, self._brisk = 0, False
             fall /= 10 if same or (idle and idle % STUCK == 0) else 1
 
     def _greedy(self, rewards: Array, values: Array, choice: Array, tolerance: Tolerance) -> float:
@@ -127,14 +137,34 @@ class Transient:
         np.copyto(choice, best.choice, where=best.values - held > noise)
         return float((np.abs(best.values - values) / (tolerance.at(values) + 2 * noise)).max())
 
-    def _evaluate(self, chain: StoredOperator, values: Array, tolerance: Tolerance, goal: float) -> None:
-        scale = tolerance.absolute
+    def _evaluate(self, chain: StoredOperator, values: Array, tolerance: Tolerance, goal: float, first: bool) -> None:
+        scale, solve = tolerance.absolute, self.evaluator.solve
         with np.errstate(all="ignore"):
-            if tolerance.relative or scale.min() == scale.max():
-                size = np.abs(values).max()
-                goal *= max(float(scale.max()), max(min(tolerance.relative, NOISE), self._rounding) * size)
-                solved = self.evaluator.solve(chain, values.copy(), goal, goal)
+            if tolerance.relative:
+                solved = self._solve_relatively(
+                    chain, np.ones_like(values) if first else values, goal * tolerance.relative, scale
+                )
+            elif scale.min() == scale.max():
+                goal *= max(float(scale[0]), self._rounding * np.abs(values).max())
+                solved = solve(chain, values.copy(), goal, goal)
             else:
-                solved = self.evaluator.solve(Scaled(chain, scale), values / scale, goal, goal) * scale
+                solved = solve(Scaled(chain, scale), values / scale, goal, goal) * scale
         if np.isfinite(solved).all():  # a poor policy may take longer to end than a float can tell
             values[:] = solved
+
+    def _solve_relatively(self, chain: StoredOperator, values: Array, goal: float, floor: Array) -> Array:
+        """Solve for probabilities of any size. Each solve tells the scale of those not lost in its noise."""
+        sign = -1.0 if chain.own_rewards().min() < 0 else 1.0
+        system = Scaled(chain, np.abs(values) + floor)
+        for _ in range(MOST_SCALES):
+            shares = sign * self.evaluator.solve(system, np.full_like(values, sign), goal, goal)
+            shares[0] = 0.0
+            solved, live = shares * system.scale, shares[1:][system.scale[1:] > 1e3 * floor[1:]]
+            if self.evaluator.method == "elimination" and np.isfinite(solved).all():
+                break
+            solved = np.fmin(np.fmax(shares, max(NOISE * shares.max(), min(100 * goal, 0.1))) * system.scale, 1.0)
+            if (live.min(initial=1) > 0.1 and live.max(initial=1) < 1e3) or self.run.out_of_time:
+                break
+            system, goal = system.at(solved + floor), min(goal, NOISE / 100)
+        solved[0] = 0.0
+        return sign * solved
