@@ -34,7 +34,7 @@ def storm(journey):
 
     def run():
         result = stormpy.model_checking(problem, question, environment=environments.sound())
-        return np.array(result.get_values() if journey.chance else result.get_finite_value_vector())
+        return np.array(result.get_finite_value_vector())
 
     return run
 

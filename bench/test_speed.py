@@ -5,6 +5,7 @@ import sys
 
 import families
 import games
+import journeys
 import numpy as np
 import pytest
 from compare import NAMED
@@ -128,3 +129,26 @@ def test_search_many(timed, scale):
 
     game = fastdp.problems.connect_four()
     assert len(timed(fastdp.search_many, game, [game.start] * 256, int(200 * scale), evaluator=evaluator)) == 256
+
+
+@pytest.mark.parametrize("name", ["maze", "racetrack", "gambler", "protocol"])
+def test_undiscounted(timed, scale, name):
+    assert timed(journeys.make(name, scale).solve).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("name", ["scatter", "cave", "household"])
+@pytest.mark.parametrize("criterion", ["horizon", "average", "logit"])
+def test_criterion(timed, family, name, criterion):
+    calls = {
+        "horizon": lambda mdp: fastdp.solve_horizon(mdp, 100),
+        "average": fastdp.solve_average,
+        "logit": lambda mdp: fastdp.solve(mdp, logit_scale=0.1),
+    }
+    assert timed(calls[criterion], family(name).build()).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("name", ["scatter", "household", "network"])
+@pytest.mark.parametrize("function", [fastdp.stationary_distribution, fastdp.simulate])
+def test_a_given_policy(timed, family, name, function):
+    mdp = family(name).build()
+    assert timed(function, mdp, fastdp.solve(mdp), 0) is not None

@@ -19,8 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "bench"))
 import families
 
 
-def one_block(rows):
-    return np.arange(len(rows), dtype=np.uint32), np.array([[0, len(rows)]], np.uint32)
+def one_block(ptr, successors):
+    return np.arange(len(ptr) - 1, dtype=np.uint32), np.array([[0, len(ptr) - 1]], np.uint32)
 
 
 NO_HEAD_START = [(auto, "CALL_WORK", 0)]
@@ -40,7 +40,7 @@ PATHS = {
             (factors, "SPARE", 0),
             (factors, "FILL", 0.03),
             (factors, "TOLERANCE", 1e5),
-            (factors, "_components", one_block),
+            (factors, "components", one_block),
         ],
     ),
     "krylov stalls": (
@@ -107,7 +107,7 @@ def random_chain(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_components_and_elimination_against_scipy(seed):
     matrix, rows = random_chain(seed)
-    order, blocks = factors._components(rows)
+    order, blocks = factors.components(rows.ptr, rows.successors)
     matrix.sum_duplicates()  # on repeats, older SciPy searches for ever
     _, labels = csgraph.connected_components(matrix, connection="strong")
     found = {frozenset(order[start:stop].tolist()) for start, stop in blocks}

@@ -33,6 +33,22 @@ def test_horizons_against_exact_induction():
         assert (first.values == solution.values[:1]).all() and (first.policy == solution.policy[:1]).all()
 
 
+@pytest.mark.parametrize("discount", [1.0, 0.99, 0.0])
+def test_a_long_horizon_coasts_within_its_bound(discount, monkeypatch):
+    monkeypatch.setattr("fastdp.solvers.horizon.BATCH_WORK", 1)
+    for seed in range(40):
+        table = exact.random_table(np.random.default_rng(seed))
+        mdp, model, values = MDP.from_table(table, discount=discount), exact.exact_pairs(table), [0] * len(table)
+        solution, first = solve_horizon(mdp, 70), solve_horizon(mdp, 70, first_only=True)
+        for stage in reversed(range(70)):
+            best = (max(exact.exact_q(actions, values, discount).values(), default=Fraction(0)) for actions in model)
+            values = [Fraction(round(value * 2**300), 2**300) for value in best]
+            assert exact.distance(solution.values[stage], values) <= solution.error_bound
+        assert (
+            exact.distance(first.values[0], values) <= first.error_bound and (first.policy == solution.policy[:1]).all()
+        )
+
+
 def test_a_model_for_each_stage():
     base = grid_world(90, 1)
     stages = [base.replace(rewards=np.random.default_rng(stage // 2).random((8100, 4))) for stage in range(5)]

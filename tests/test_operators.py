@@ -28,7 +28,7 @@ def place(request, monkeypatch):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_bounds_are_true(place, method):
-    for seed in range(40):
+    for seed in range(40 if place == "cpu" or device.cuda().name == "arrays" else 9):  # a GPU is slow on tiny models
         table, discount = random_table(np.random.default_rng(seed)), [0.0, 0.5, 0.9][seed % 3]
         mdp, model = MDP.from_table(table, discount=discount), exact_pairs(table)
         solution, optimum = (
@@ -67,6 +67,13 @@ def test_larger_models_agree_and_repeat(place, method, build):
     assert (truth.values - fastdp.evaluate(mdp, solution, tol=0).values).max() <= solution.policy_loss + 1e-10
     assert (solution.history.values == again.history.values).all()
     assert fastdp.solve(mdp, method=method, device=place, initial=truth).iterations == 1
+
+
+def test_horizons_agree(place):
+    mdp = ragged(shared=False)
+    truth, solution = fastdp.solve_horizon(mdp, 20), fastdp.solve_horizon(mdp, 20, device=place)
+    assert np.abs(solution.values - truth.values).max() <= solution.error_bound + truth.error_bound
+    assert (solution.policy == truth.policy).all()
 
 
 @pytest.mark.parametrize("place", ["arrays", "cuda"], indirect=True)

@@ -133,7 +133,6 @@ def test_policy_forms():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fastdp.solve(GRID, discount=1), "discount is 1"),
         (lambda: fastdp.solve(GRID, method="vi"), "value_iteration"),
         (lambda: fastdp.solve(GRID, tol=-1), "tol"),
         (lambda: fastdp.solve(GRID, rtol=np.nan), "rtol"),

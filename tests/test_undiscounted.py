@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 import reference as exact
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy import sparse
 from scipy.optimize import linprog
 
@@ -242,6 +243,12 @@ def test_tiny_chances_are_right_to_their_own_size():
     level = np.arange(side * side) // side
     wide = reach_probability(MDP.from_arrays([moves], 0 * level, normalize=True), level == side - 1, avoid=level == 0)
     assert wide.values == pytest.approx((19.0**level - 1) / (19.0 ** (side - 1) - 1), rel=1e-6, abs=0)
+
+
+def test_a_lake_on_which_ties_wander_for_ages():
+    lake = MDP.from_gymnasium(gymnasium.make("FrozenLake-v1", desc=generate_random_map(100, 0.95, 1)))
+    solution, chances = solve(lake), reach_probability(lake, [9999])
+    assert np.abs(solution.values - chances.values)[:-1].max() <= solution.error_bound + chances.error_bound
 
 
 def test_a_chain_that_takes_1e47_steps():

@@ -204,9 +204,10 @@ def list_pairs(order: Array, state_ptr: Array, out_ptr: Array, pairs: Array) -> 
     out_ptr[len(order)] = at
 
 
+@parallel
 @serial
-def look_up_actions(pairs: Array, actions: Array, out: Array) -> None:
-    for state in range(len(pairs)):
+def look_up_actions(chunk: int, start: int, stop: int, pairs: Array, actions: Array, out: Array) -> None:
+    for state in range(start, stop):
         out[state] = np.int64(actions[pairs[state]]) if pairs[state] != NONE else -1
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from fastdp.errors import ModelError
 from fastdp.kernels import build
 from fastdp.kernels.accurate import REWARD_ERROR
-from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array, frozen, split
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_size, integers, numbers
 from fastdp.model.mdp import MDP
 from fastdp.model.rows import mean_rewards
@@ -68,7 +68,7 @@ def check_table_size(shape: tuple[int, ...], mend: str) -> None:
 def actions_of(mdp: MDP, pairs: Array, out: Array | None = None) -> Array:
     """Turn each state's pair into its action, or -1."""
     actions = np.empty(len(pairs), np.int64) if out is None else out
-    build.look_up_actions(pairs, mdp.origin.actions, actions)
+    build.look_up_actions(split(len(pairs)), frozen(pairs), mdp.origin.actions, actions)
     return actions
 
 
@@ -110,7 +110,7 @@ def read_policy(mdp: MDP, policy: Any, spread: bool = False, ignored: Array | No
 
 
 def read_values(mdp: MDP, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
-    """Return a checked copy of one value for each state, as rewards, which may be `infinite`. A solution gives its own."""
+    """Return a checked copy of one value for each state, as rewards, which may be `infinite`."""
     values = numbers(given.values if hasattr(given, "error_bound") else given, name)
     if values.shape != (mdp.n_states,):
         raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")

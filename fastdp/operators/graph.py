@@ -1,6 +1,6 @@
 """What follows from which outcomes can happen at all: reachability, and end components.
 
-A question is asked of the *alive* pairs, a mask. Its *exits* are each pair's chance of a way out that counts as arriving.
+A question is asked of the *alive* pairs, a mask. *Exits* are each pair's chance of a way out that counts as arriving.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ class EndComponents(NamedTuple):
 
     labels: Array  # int64 (states,), from 0; -1 outside all
     inside: Array  # bool (pairs,): those that stay within their component
-    count: int
+    total: int
 
     def holding(self, states: Array) -> Array:
         """Mark the states of the components that hold any of these."""
-        held = np.zeros(self.count + 1, bool)
+        held = np.zeros(self.total + 1, bool)
         held[self.labels[states]] = True
         held[-1] = False
         return held[self.labels]
@@ -60,6 +60,9 @@ class Graph:
 
     def everything(self) -> Array:
         return np.ones(self.n_pairs, bool)
+
+    def by_pair(self, by_state: Array) -> Array:
+        return by_state.take(self.owner, mode="clip")
 
     def having(self, pairs: Array) -> Array:
         """Mark the states that have any of the marked pairs."""
@@ -101,7 +104,7 @@ class Graph:
         """Where a state can arrive and is not yet there, choose its likeliest step nearer. Mark all that can."""
         layer = self.layers(alive, (states, exits))[0]
         alive, exits = (
-            alive if states is None else alive & ~states[self.owner],
+            alive if states is None else alive & ~self.by_pair(states),
             self.no_exits if exits is None else frozen(exits),
         )
         structure.steer(
@@ -111,11 +114,11 @@ class Graph:
 
     def surely_reaching(self, alive: Array, states: Array, exits: Array) -> tuple[Array, Array]:
         """Mark the states from which some policy arrives for certain, and their pairs that keep that possible."""
-        safe, gone, limit = alive & ~states[self.owner], np.zeros(self.n_states, bool), 0
+        safe, gone, limit = alive & ~self.by_pair(states), np.zeros(self.n_states, bool), 0
         while (lost := ~self.reaching(safe, states, exits) & ~gone).any():
             gone, limit = gone | self.peel(safe, lost, exits, limit), 2 * limit + 8
-            safe &= ~gone[self.owner]
-        return ~gone, safe | (alive & states[self.owner] & (self.chance_of(gone) == 0))
+            safe &= ~self.by_pair(gone)
+        return ~gone, safe | (alive & self.by_pair(states) & (self.chance_of(gone) == 0))
 
     def peel(
         self, alive: Array, gone: Array, exits: Array | None = None, limit: int = 0, suspects: Array = NO_INDICES

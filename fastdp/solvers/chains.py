@@ -17,10 +17,10 @@ from fastdp.operators.graph import Graph
 from fastdp.operators.stored import StoredOperator
 from fastdp.operators.views import Visits
 from fastdp.solvers.facade import make_run
-from fastdp.solvers.linear import Evaluator
+from fastdp.solvers.linear import SMALL_CHAIN, Evaluator
 
 RESIDUAL = 1e-12  # in the L1 norm, as a share of all visits
-SCOUTING = 30  # steps of the chain that find a state which is visited often
+SCOUTING = 10  # steps of the chain between two looks at its residual
 
 
 def markov_chain(mdp: Any, policy: Any) -> Any:
@@ -93,9 +93,16 @@ def _as_storage(matrix: Any) -> Storage:
 
 def _within_classes(matrix: Any, classes: Array) -> Array:
     """A class's distribution is the visits between two returns to any one of its states, best a frequent one."""
-    shares = np.ones(len(classes))
-    for _ in range(SCOUTING):
-        shares += shares @ matrix
+    shares, residual, onward = np.full(len(classes), 1 / len(classes)), np.inf, matrix.T
+    while True:  # a chain that mixes briskly needs no more than this
+        for _ in range(SCOUTING):
+            change = onward @ shares - shares
+            shares += 0.9 * change
+        before, residual = residual, np.abs(change).sum()
+        if not RESIDUAL / 10 < residual < before / 5:
+            break
+    if residual <= RESIDUAL / 10 and len(classes) > SMALL_CHAIN and not classes.any() and before < np.inf:
+        return shares / shares.sum()
     for _ in range(4):
         most = np.zeros(classes.max() + 1)
         np.maximum.at(most, classes, shares)

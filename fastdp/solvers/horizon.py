@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -16,6 +16,7 @@ from fastdp.kernels.jit import Array
 from fastdp.model.inputs import check_count
 from fastdp.model.mdp import MDP, as_mdp
 from fastdp.model.policies import actions_of, check_table_size, read_values
+from fastdp.operators.base import Operator
 from fastdp.operators.device import on_device
 from fastdp.solvers.facade import operator_of
 from fastdp.solvers.greedy import backup_with_infinities
@@ -30,7 +31,7 @@ class HorizonSolution:
     mdp: MDP  # of the first stage
     horizon: int
     values: Array  # float64 (horizon + 1, states); the last row is the terminal values
-    policy: Array  # int64 (horizon, states); -1 where there is nothing to choose from
+    policy: Array  # int32 (horizon, states); -1 where there is nothing to choose from
     error_bound: float  # of every finite value, from rounding alone
 
     def value(self, state: Any, stage: int = 0) -> float:
@@ -42,7 +43,8 @@ class HorizonSolution:
         return None if action < 0 else self.mdp.actions[action]
 
     def __repr__(self) -> str:
-        return f"HorizonSolution({self.mdp.n_states:,} states, horizon={self.horizon:,}, error_bound={self.error_bound:.1e})"
+        sizes = f"{self.mdp.n_states:,} states, horizon={self.horizon:,}"
+        return f"HorizonSolution({sizes}, error_bound={self.error_bound:.1e})"
 
 
 def solve_horizon(
@@ -88,43 +90,84 @@ def _counted(group: Any) -> tuple[Any, int]:
 
 
 class _Induction:
+    """Works back from the last stage, a spell of stages at a time. Values are rewards until the end."""
+
     def __init__(self, mdp: MDP, horizon: int, terminal: Any, first_only: bool) -> None:
         self.latest, self.stage, self.first_only, self.error, self.worst = mdp, horizon, first_only, 0.0, 0.0
         kept = min(horizon, 1) if first_only else horizon
         check_table_size((kept + 1, mdp.n_states), "pass first_only=True")
-        self.values, self.policy = np.empty((kept + 1, mdp.n_states)), np.empty((kept, mdp.n_states), np.int64)
+        self.values, self.policy = np.empty((kept + 1, mdp.n_states)), np.empty((kept, mdp.n_states), np.int32)
         self.values[-1] = 0.0 if terminal is None else read_values(mdp, terminal, "terminal", infinite=(-np.inf,))
-        self.last = self.values[-1]
+        self.last, finite = self.values[-1], np.isfinite(self.values[-1])
+        self.finite, self.size = bool(finite.all()), float(np.abs(self.last).max(where=finite, initial=0))
 
     def back_up(self, mdp: MDP, stages: int, threads: int | None, device: str) -> None:
         if (mdp.n_states, mdp.minimize) != (self.latest.n_states, self.latest.minimize):
             raise ModelError(
-                f"stage {self.stage - 1} has {mdp!r}, and the last has {self.latest!r}; give all the same states and sense"
+                f"stage {self.stage - 1} has {mdp!r}, unlike the last; give all the same states and minimize="
             )
-        host, stop = operator_of(mdp, None, threads), self.stage - stages
-        with ExitStack() as stack:
-            operator = stack.enter_context(on_device(host, device))
+        stop = self.stage - stages
+        with on_device(operator_of(mdp, None, threads), device) as operator:
             while self.stage > stop:
-                finite = np.isfinite(self.last)
-                count = min(self.stage - stop, BATCH_WORK // (4 * operator.work) + 1) if finite.all() else 1
-                values = (
-                    np.empty((count + 1, mdp.n_states))
-                    if self.first_only
-                    else self.values[self.stage - count : self.stage + 1]
-                )
-                values[-1], choices = self.last, np.empty((count, mdp.n_states), np.uint32)
-                size = np.abs(self.last).max(where=finite, initial=0)
-                if finite.all():
-                    sizes = operator.induct(values, choices)[::-1, 2:].max(axis=1)
-                    check_finite(sizes)
+                count = min(self.stage - stop, BATCH_WORK // (4 * operator.work) + 1) if self.finite else 1
+                values, policy = self._rows(count)
+                if self.finite:
+                    extents = operator.induct(values, policy.view(np.uint32))
+                    check_finite(extents)
                 else:
-                    values[0], choices[0] = backup_with_infinities(mdp.storage, mdp.discount, self.last)
-                    sizes = np.abs(values[:1]).max(axis=1, where=np.isfinite(values[:1]), initial=0)
-                for new in sizes.tolist():
-                    rounding = operator.row_error * (size + new) + operator.slack + TINY * (size + new > 0)
-                    self.error, size = (mdp.discount * self.error + rounding) * (1 + 4 * UNIT), new
-                    self.worst = self.error if self.first_only else max(self.worst, self.error)
-                self.stage, self.last = self.stage - count, values[0]
-                if not self.first_only or self.stage == 0:
-                    kept = choices[: 1 if self.first_only else count]
-                    actions_of(mdp, kept.ravel(), self.policy[self.stage : self.stage + len(kept)].reshape(-1))
+                    values[0], policy.view(np.uint32)[0] = backup_with_infinities(mdp.storage, mdp.discount, self.last)
+                    size, self.finite = (
+                        np.abs(values[0]).max(where=np.isfinite(values[0]), initial=0),
+                        bool(np.isfinite(values[0]).all()),
+                    )
+                    extents = np.array([[np.inf, np.inf, size, size]])
+                actions_of(mdp, policy.view(np.uint32).reshape(-1), policy.reshape(-1))
+                for size in extents[::-1, 2:].max(axis=1).tolist():
+                    rounding = self._round(operator, size)
+                self._advance(values, policy)
+                fall, rise = extents[0, :2].tolist()
+                if (
+                    self.stage > stop
+                    and (spread := max(fall, rise) if operator.ends else (fall + rise) / 2) <= rounding
+                ):
+                    self._coast(
+                        operator,
+                        self.stage - stop,
+                        0.0 if operator.ends else (rise - fall) / 2,
+                        spread + 2 * rounding,
+                        policy[0],
+                    )
+
+    def _rows(self, count: int) -> tuple[Array, Array]:
+        """Room for the next stages back, with the values so far in the last row."""
+        if not self.first_only:
+            return self.values[self.stage - count : self.stage + 1], self.policy[self.stage - count : self.stage]
+        values = np.empty((count + 1, len(self.last)))
+        values[-1] = self.last
+        return values, np.empty((count, len(self.last)), np.int32)
+
+    def _advance(self, values: Array, policy: Array) -> None:
+        self.stage, self.last = self.stage - len(policy), values[0]
+        self.policy = policy[:1].copy() if self.first_only else self.policy
+
+    def _round(self, operator: Operator, size: float) -> float:
+        rounding = operator.row_error * (self.size + size) + operator.slack + TINY * (self.size + size > 0)
+        self._widen((operator.discount * self.error + rounding) * (1 + 4 * UNIT))
+        self.size = size
+        return rounding
+
+    def _widen(self, error: float) -> None:
+        self.error, self.worst = error, error if self.first_only else max(self.worst, error)
+
+    def _coast(self, operator: Operator, count: int, step: float, doubt: float, policy: Array) -> None:
+        """Once a backup adds the same to every state, to rounding, so does each before it, with the same policy."""
+        discount, ahead = operator.discount, np.arange(count, count - 1 if self.first_only else 0, -1)
+        sums = ahead if discount == 1 else discount * np.expm1(ahead * math.log(max(discount, TINY))) / (discount - 1)
+        values, policies = self._rows(len(sums))
+        with np.errstate(over="ignore"):
+            np.add(self.last, step * sums[:, None], out=values[:-1])
+        check_finite(values[0])
+        policies[:], self.size = policy, max(self.size, float(np.abs(values[0]).max()))
+        self._widen(self.error + 1.01 * float(sums[0]) * (doubt + 16 * UNIT * abs(step)) + 2 * UNIT * self.size)
+        self._advance(values, policies)
+        self.stage -= count - len(sums)

@@ -53,7 +53,8 @@ class Simulation:
         return float(self.returns.std(ddof=1)) / math.sqrt(len(self.returns)) if len(self.returns) > 1 else math.nan
 
     def __repr__(self) -> str:
-        return f"Simulation({len(self.returns):,} episodes, mean={self.mean:.6g}, standard_error={self.standard_error:.2g}, truncated={self.truncated:,})"
+        mean = f"mean={self.mean:.6g}, standard_error={self.standard_error:.2g}"
+        return f"Simulation({len(self.returns):,} episodes, {mean}, truncated={self.truncated:,})"
 
 
 def simulate(
@@ -105,7 +106,7 @@ def simulate(
     steps = int(min(enough, LONGEST)) if max_steps is None else max_steps
     world = Stored(np.empty(0, np.int32), mdp.sampler, sums, NO_NUMBERS, 0, 0)
     returns, lengths, ended = np.empty(episodes), np.empty(episodes, np.int64), np.empty(episodes, bool)
-    fixed = world, frozen(plan), frozen(resting), frozen(starts, np.int64), int(rng.integers(2**62))
+    fixed = world, frozen(plan, np.int64), frozen(resting), frozen(starts, np.int64), int(rng.integers(2**62))
 
     def play(*record: Array) -> None:
         _in_threads(fixed, (steps, mdp.discount), (returns, lengths, ended, *record), episodes, threads)

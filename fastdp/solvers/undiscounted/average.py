@@ -72,8 +72,8 @@ def _flatten(storage: Storage, run: Run, threads: int | None, aim: float) -> Gai
 def _by_components(storage: Storage, run: Run, threads: int | None) -> Average:
     graph = Graph(storage, threads)
     found, error = graph.end_components(graph.everything()), 0.0
-    stays, circling = np.zeros(found.count), np.full(graph.n_states, NONE)
-    if found.count:
+    stays, circling = np.zeros(found.total), np.full(graph.n_states, NONE)
+    if found.total:
         gains, states, pairs = Gains.within(graph, found, found.labels >= 0, run)
         while not _met(gains, run, SHARPER) and not run.capped and gains.narrow(SHARPER * _aim(gains, run)):
             run.count()
@@ -99,7 +99,7 @@ def _with_best_bias(graph: Graph, safe: Average, run: Run) -> Average:
     kept = Estimate.of(safe.gain).check(storage, threads, np.zeros(graph.n_pairs))
     alive = kept.gaps + kept.errors >= -2 * safe.error
     alive[safe.choice[safe.choice != NONE]] = True
-    part, pairs = graph.part(alive, storage.rewards - safe.gain[graph.owner], NO_NUMBERS)
+    part, pairs = graph.part(alive, storage.rewards - graph.by_pair(safe.gain), NO_NUMBERS)
     aim = max(run.goal.aim(float(np.abs(safe.gain).max())), 4 * safe.error)
     best = _flatten(part, run, threads, aim).choice
     choice = np.where(graph.terminal, NONE, pairs.take(best, mode="clip")).astype(np.uint32)

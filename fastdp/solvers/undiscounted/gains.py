@@ -25,7 +25,7 @@ STRIDE = 1e-6  # the most that one round tries to narrow the range by
 
 
 class Gains:
-    """`starts` has the first state of each part. Each part's gain is from `least` to `most`, and `choice` earns `least`."""
+    """The part from each of `starts` on has a gain from `least` to `most`, and `choice` earns `least`."""
 
     def __init__(self, storage: Storage, run: Run, threads: int | None, starts: Array | None = None) -> None:
         self.storage, self.run, self.threads = storage, run, threads
@@ -42,7 +42,7 @@ class Gains:
         states = states[sorting(found.labels[states])]
         wanted = np.zeros(graph.n_states, bool)
         wanted[states] = True
-        part, pairs = graph.part(found.inside & wanted[graph.owner], storage.rewards, storage.errors, states)
+        part, pairs = graph.part(found.inside & graph.by_pair(wanted), storage.rewards, storage.errors, states)
         return cls(part, run, graph.threads, np.flatnonzero(np.diff(found.labels[states], prepend=-1))), states, pairs
 
     @property

@@ -12,12 +12,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastdp.kernels.accurate import TINY, UNIT
 from fastdp.kernels.jit import NONE, Array
+from fastdp.model.storage import Storage
 from fastdp.operators.factors import factorize
 from fastdp.solvers.linear import SMALL_CHAIN
 from fastdp.solvers.run import DEFAULT_ACCURACY, Run
@@ -26,7 +28,8 @@ from fastdp.solvers.undiscounted.transient import Tolerance, Transient
 
 SMALLEST = 1e-250  # probabilities are right to a relative accuracy down to here
 USUAL_STEPS = 10_000  # that an episode is taken to last, until a proof shows better
-MOST_POLICIES = 200  # that the search for a proof tries
+HASTE = 1e-11
+FEW_POLICIES, MOST_POLICIES = 5, 200  # that the search for a proof tries
 
 
 class Proved(NamedTuple):
@@ -52,9 +55,12 @@ def prove(
         np.full(n_states, 1e-30 * SMALLEST if relative else aim + TINY), DEFAULT_ACCURACY / USUAL_STEPS * relative
     )
     estimate, rewards, best, before = Estimate.of(np.zeros(n_states)), storage.rewards, None, (math.inf, math.inf)
+    ceiling = _ceiling(storage)
     margin, ties = tolerance, storage.rows.error / 4
     while True:
-        for name in model.improve(rewards, change, choice, tolerance, plain):
+        for name in model.improve(
+            rewards, change, choice, tolerance, plain, HASTE if ties and ceiling < math.inf else 0.0
+        ):
             note(name, estimate.plus(change).high if before[1] < math.inf else change)
             if run.capped:
                 break
@@ -62,10 +68,10 @@ def prove(
         estimate = estimate.plus(change)
         values, gaps = estimate.high, estimate.check(storage, model.threads)
         lowest, highest = gaps.choose(storage, model.threads, ties * np.abs(values))
-        deficits = _deficits(
-            model, values, max(run.goal.aim(float(np.abs(values).max())) / 4, 1e-13 * float(values.max()))
-        )
-        top = deficits < math.inf
+        # Policies that tie near the ceiling may wander for longer than any w allows, and need not be looked at.
+        deficits = np.maximum(ceiling - values, 0)
+        top = deficits <= max(run.goal.aim(float(np.abs(values).max())) / 4, 1e-13 * float(values.max()))
+        top[0] = False
         lowest[top] = choice[top]  # among so many ties, the lowest may all but never end
         model.keep_ending(lowest, choice)
         taken = gaps.taken(lowest)
@@ -73,7 +79,21 @@ def prove(
         shape = margin.at(values)
         with np.errstate(over="ignore"):
             shape = shape * min(1.0, float((residual / shape).max()))
-        errors = _enclose(model, gaps, lowest, residual, shape, values, top, relative) + 2 * UNIT * np.abs(values)
+        padding = residual + shape + 4 * TINY
+        padding = np.full(n_states, padding.max()) if residual.max() <= 2 * padding.min() else padding
+        room = allowed(run, values, 0.0, relative)
+        # Episodes last at least this long, which can show that a proof would fall short before it is sought.
+        hopeless = (
+            padding[1:].min()
+            * np.abs(values).max()
+            / (np.abs(storage.rewards[lowest[1:]]).max() + TINY)
+            / (room.max() + TINY)
+        )
+        if ties and hopeless > 1 and room.max() > 0 and not run.capped:
+            errors, shape = np.full(n_states, math.inf), shape * (1e3 / min(hopeless, 1e6))
+        else:
+            errors = _Enclosure(model, gaps, lowest, values, top).find(padding, room * (100 if ties else 0.5))
+        errors += 2 * UNIT * np.abs(values)
         if top.any():  # the best policy gains at most a deficit, once, by reaching the top
             least = float((values - errors)[top].min())
             errors += deficits[top].max() * (
@@ -81,39 +101,37 @@ def prove(
             )
         answer = Proved(values, lowest, errors)
         best = answer if best is None or errors.max() <= 2 * best.errors.max() else best
-        short = errors > (room := allowed(run, answer, relative))
+        short = errors > (room := allowed(run, values, errors.max(), relative))
         now = float(errors.max(where=short, initial=0)), float(residual.max())
         if not short.any():
             return answer
         if run.capped or not (now[0] < before[0] / 2 or (now[0] == math.inf and now[1] < before[1] / 2) or ties):
             return min(best, _by_elimination(model) or best, key=lambda one: one.errors.max())
         # Go on with what is left, in which rounding is as small as the gaps are.
-        target = np.clip((room[short] / errors[short]).min(), 1e-8, 0.1) / 8 * shape + 4 * TINY
+        target = (
+            np.clip((room[short] / errors[short]).min(), 1e-8 if now[0] < math.inf else 1e-4, 0.1) / 8 * shape
+            + 4 * TINY
+        )
         margin, ties, before = Tolerance(target), 0.0, now
         tolerance = Tolerance(target if taken.errors.max() < 4 * target.min() else target + taken.errors / 4)
         rewards, change = gaps.gaps, np.zeros(n_states)
         _bar(model, rewards, top, choice, values)
 
 
-def allowed(run: Run, answer: Proved, relative: bool) -> Array:
-    sizes = np.abs(answer.values)
-    aim = run.goal.aim(max(float(sizes.max() - answer.errors.max()), 0.0))
+def allowed(run: Run, values: Array, error: float, relative: bool) -> Array:
+    sizes = np.abs(values)
+    aim = run.goal.aim(max(float(sizes.max() - error), 0.0))
     return np.minimum(aim, DEFAULT_ACCURACY / 2 * (sizes + SMALLEST)) if relative else np.full_like(sizes, aim)
 
 
-def _deficits(model: Transient, values: Array, near: float) -> Array:
-    """Where only endings pay, no value exceeds the best prize. Return how far below it each is, if `near`, or else inf.
-
-    Policies that tie up there may wander for longer than any w allows, and need not be looked at.
-    """
-    storage, deficits = model.storage, np.full_like(values, math.inf)
+def _ceiling(storage: Storage) -> float:
+    """Where only endings pay, no value exceeds the best prize. A small model has no need of that."""
     rewards = storage.rewards + storage.errors if storage.slack else storage.rewards
     paying = np.flatnonzero(rewards > 0)
     last = storage.rows.ptr[paying + 1] - 1  # where a row has its ending
-    if storage.n_states > SMALL_CHAIN and len(paying) and not storage.rows.successors[last].any():
-        below = (rewards[paying] / storage.rows.probabilities[last]).max() * (1 + 4 * storage.rows.error) - values
-        deficits[1:] = np.where(below <= near, np.maximum(below, 0), math.inf)[1:]
-    return deficits
+    if storage.n_states <= SMALL_CHAIN or not len(paying) or storage.rows.successors[last].any():
+        return math.inf
+    return float((rewards[paying] / storage.rows.probabilities[last]).max()) * (1 + 4 * storage.rows.error)
 
 
 def _bar(model: Transient, rewards: Array, states: Array, policy: Array, values: Array) -> None:
@@ -124,44 +142,62 @@ def _bar(model: Transient, rewards: Array, states: Array, policy: Array, values:
         rewards[barred] = -1e6 * values.max()
 
 
-def _enclose(
-    model: Transient,
-    gaps: Gaps,
-    policy: Array,
-    residual: Array,
-    shape: Array,
-    values: Array,
-    top: Array,
-    relative: bool,
-) -> Array:
-    """Return w, or infinities if none is found. In the `top` states only the policy's pair counts."""
-    storage, taken = model.storage, policy[1:]
-    needed = gaps.gaps + gaps.errors
-    if relative:  # where the margin's floor vies with the gaps, the best policy would change a few states at a time
-        np.maximum(needed, 0, out=needed, where=np.repeat(np.abs(values) < 1e-5 * SMALLEST, np.diff(storage.state_ptr)))
-    _bar(model, needed, top, policy, values)
-    needed[taken] = np.abs(gaps.gaps[taken]) + gaps.errors[taken]
-    needed += 2 * TINY
+class _Enclosure:
+    """The search for w. In the `top` states only the policy's pair counts."""
 
-    def holds(w: Array) -> bool:
-        check = Estimate.of(w).check(storage, model.threads, needed)
-        return bool(np.isfinite(w).all() and (check.gaps + check.errors).max() <= -TINY and w[0] == 0)
+    def __init__(self, model: Transient, gaps: Gaps, policy: Array, values: Array, top: Array) -> None:
+        self.model, self.policy, self.sizes, taken = model, policy, np.abs(values), policy[1:]
+        self.needed = gaps.gaps + gaps.errors + 2 * TINY
+        self.needed[taken] = np.abs(gaps.gaps[taken]) + gaps.errors[taken] + 2 * TINY
+        _bar(model, self.needed, top, policy, values)
 
-    paid = storage.rewards[taken]
-    if paid.max() < 0 or paid.min() > 0:  # every step counts, so a share of the values themselves may do
-        with np.errstate(over="ignore"):
-            share = 2 * float((residual[1:] / np.abs(paid)).max())
-        # Where some steps pay far less than others, this would be far from the least w.
-        if share < 0.1 and np.abs(paid).max() < 100 * np.abs(paid).min() and holds(w := share * np.abs(values)):
-            return w
-    margin = residual + shape + 4 * TINY
-    if residual.max() <= 2 * margin.min():
-        margin = np.full_like(margin, margin.max())
-    w, choice, rewards = np.zeros_like(values), policy.copy(), needed + np.repeat(margin, np.diff(storage.state_ptr))
-    for made, _ in enumerate(model.improve(rewards, w, choice, Tolerance(margin / 3))):
-        if made > MOST_POLICIES or w.max() > margin.max() / UNIT or model.run.out_of_time:
-            break
-    return w if holds(w) else np.full_like(w, math.inf)
+    def find(self, margin: Array, room: Array) -> Array:
+        """Return w, or infinities. A shortcut is taken only if it leaves w within `room`."""
+        model, w = self.model, np.zeros_like(margin)
+        if (patched := self._patched(w, self.needed + TINY, room)) is not None:
+            return patched
+        rewards = self.needed + np.repeat(margin, np.diff(model.storage.state_ptr))
+        for made, _ in enumerate(model.improve(rewards, w, self.policy.copy(), Tolerance(margin / 3)), 1):
+            if (
+                made % FEW_POLICIES == 0
+                and (patched := self._patched(w, self._excess(w, self.needed), room)) is not None
+            ):
+                return patched
+            if (
+                made > MOST_POLICIES
+                or w.max() > min(margin.max() / UNIT, 1e3 * self.sizes.max() + 1e12 * TINY)
+                or model.run.out_of_time
+            ):
+                break
+        return w if self._holds(w) else np.full_like(w, math.inf)
+
+    def _excess(self, w: Array, rewards: Array) -> Array:
+        gaps, errors = Estimate.of(w).check(self.model.storage, self.model.threads, rewards)
+        gaps += errors
+        return np.add(gaps, TINY, out=gaps)
+
+    def _holds(self, w: Array) -> bool:
+        return bool(np.isfinite(w).all() and w[0] == 0 and self._excess(w, self.needed).max() <= 0)
+
+    @cached_property
+    def _potential(self) -> tuple[Array, Array]:
+        """A function of the values that falls on average along good pairs, and by how much.
+
+        Where every step pays, the values themselves do. Elsewhere a concave function does, if chance moves them.
+        """
+        shape, paid = self.sizes, self.model.storage.rewards[self.policy[1:]]
+        if not (paid.max() < 0 or paid.min() > 0):
+            shape = shape * (1 + np.log(shape.max() + TINY) - np.log(shape + TINY))
+        return shape, -self._excess(shape, np.zeros_like(self.needed))
+
+    def _patched(self, w: Array, excess: Array, room: Array) -> Array | None:
+        """Add enough of the potential to cover the excess."""
+        (shape, fall), over = self._potential, excess > 0
+        with np.errstate(all="ignore"):
+            ratios = np.divide(excess, fall, out=np.zeros_like(fall), where=over)
+            share = 2 * ratios.max()
+            w = (w + share * shape) * (1 + 4 * UNIT)
+            return w if ratios.min() >= 0 and (w <= room).all() and (excess <= share * fall).all() else None
 
 
 def _by_elimination(model: Transient) -> Proved | None:

@@ -21,7 +21,7 @@ from fastdp.solvers.undiscounted.transient import Transient
 
 class Reduced(NamedTuple):
     storage: Storage  # state 0 is the end, and stands for every settled state too
-    index: Array  # uint32 (states,): each original state's number here
+    places: Array  # uint32 (states,): each original state's number here
     pairs: Array  # uint32: the original of each pair; `NONE` for staying in an end component
 
 
@@ -43,14 +43,14 @@ class Question:
     def reduce(self) -> Reduced:
         graph, labels = self.graph, self.free.labels
         members = np.flatnonzero(self.open & (labels >= 0))
-        heads, leads = np.full(self.free.count, -1), self.open & (labels < 0)
+        heads, leads = np.full(self.free.total, -1), self.open & (labels < 0)
         heads[labels[members]] = members
         present = np.flatnonzero(heads >= 0)
         leads[heads[present]] = True
         index = leads.cumsum(dtype=np.uint32) * leads
         index[members] = index[heads[labels[members]]]
 
-        pairs = np.flatnonzero(self.alive & ~self.free.inside & self.open[graph.owner]).astype(np.uint32)
+        pairs = np.flatnonzero(self.alive & ~self.free.inside & graph.by_pair(self.open)).astype(np.uint32)
         homes, rewards, errors = (
             index[graph.owner[pairs]],
             self.rewards[pairs],
@@ -68,10 +68,8 @@ class Question:
             pairs, homes, *graph.rows.arrays, frozen(graph.endings), index, ptr, successors, chances, leaving
         )
         if not (moves := leaving > 0).all():  # a pair that only ever stays is of no use
-            ptr, pairs, homes, rewards, leaving = (
-                np.append(ptr[0], ptr[1:][moves]),
-                *(one[moves] for one in (pairs, homes, rewards, leaving)),
-            )
+            ptr, pairs, homes = np.append(ptr[0], ptr[1:][moves]), pairs[moves], homes[moves]
+            rewards, leaving = rewards[moves], leaving[moves]
         with np.errstate(over="ignore"):
             check_finite(rewards := rewards / leaving)
         rows = Rows(ptr, successors[: ptr[-1]], chances[: ptr[-1]], 2 * graph.rows.width + 2, NO_NUMBERS)
@@ -82,13 +80,13 @@ class Question:
 
     def settle_the_worthless(self) -> None:
         """States that can reach no reward, gained or lost, are worth exactly 0."""
-        graph, alive = self.graph, self.alive & self.open[self.graph.owner]
+        graph, alive = self.graph, self.alive & self.graph.by_pair(self.open)
         pays = (self.rewards != 0) | (self.errors > 0 if len(self.errors) else False)
         if not (alive & ~pays).any() or (self.stays is not None and self.stays.any()):
             return
         worthless = self.open & ~graph.reaching(alive, graph.having(alive & pays))
         if worthless.any():
-            alive &= worthless[graph.owner]
+            alive &= graph.by_pair(worthless)
             self.choice[worthless] = graph.first_pairs(alive)[worthless]
             graph.steer(self.choice, alive, ~self.open, graph.endings)
             self.open = self.open & ~worthless
@@ -120,14 +118,15 @@ class Question:
 
     def _follow(self, run: Run, threads: int | None, method: Method, initial: Array | None) -> Array:
         graph = self.graph
-        alive = self.alive & self.open[graph.owner]
+        alive = self.alive & graph.by_pair(self.open)
         storage = graph.part(alive, self.rewards, NO_NUMBERS)[0]
         return run.follow(
             StoredOperator(storage, 1.0, threads), method, None if initial is None else initial * self.open
         )
 
     def _prove(self, run: Run, threads: int | None, start: Array | None, plain: bool) -> Answer:
-        self.settle_the_worthless()
+        if not self.rewards.all():
+            self.settle_the_worthless()
         values, choice, known = self.values.copy(), self.choice.copy(), self.values[~self.open]
         values[self.open], size = 0.0, float(np.abs(known[np.isfinite(known)]).max(initial=0))
         if not self.open.any():
@@ -136,7 +135,7 @@ class Question:
         reduced = self.reduce()
         model = Transient(reduced.storage, run, threads)
         states = np.flatnonzero(self.open)
-        places = model.rank[reduced.index[states]]
+        places = model.rank[reduced.places[states]]
 
         def note(name: str, iterate: Array) -> None:
             values[states] = iterate[places]
@@ -155,7 +154,7 @@ class Question:
 
     def _judge(self, run: Run, proved: Proved) -> None:
         error, size = float(proved.errors.max()), float(np.abs(proved.values).max())
-        if (proved.errors <= allowed(run, proved, self.relative)).all():
+        if (proved.errors <= allowed(run, proved.values, error, self.relative)).all():
             return
         roughly = run.goal.limit(max(size - error, 0.0))
         rough = self.relative and (proved.errors > 1e-6 * (np.abs(proved.values) + 1e-250)).any()
@@ -167,7 +166,7 @@ class Question:
         graph, taken = self.graph, taken[taken != NONE]
         members = self.open & (self.free.labels >= 0)
         if members.any():
-            inside, leavers = self.free.inside & members[graph.owner], np.zeros(graph.n_states, bool)
+            inside, leavers = self.free.inside & graph.by_pair(members), np.zeros(graph.n_states, bool)
             leavers[graph.owner[taken]] = True
             choice[members] = graph.first_pairs(inside)[members]
             graph.steer(choice, inside, leavers)

@@ -15,7 +15,7 @@ def highest_chance(graph: Graph, target: Array, avoid: Array, hits: Array, misse
     sure, safe = graph.surely_reaching(acts & (misses == 0), target, hits)
     graph.steer(choice, safe, target, hits)
     open = possible & ~sure
-    alive = acts & open[graph.owner]
+    alive = acts & graph.by_pair(open)
     rewards, free = hits + graph.chance_of(sure), graph.end_components(alive)
     return Question(graph, sure.astype(float), choice, open, alive, rewards, NO_NUMBERS, free, relative=True)
 
@@ -27,7 +27,7 @@ def lowest_chance(graph: Graph, target: Array, avoid: Array, hits: Array, misses
     forced = graph.peel(clear, target | (graph.having(acts) & ~graph.having(clear)))
     choice = np.where(forced, graph.first_pairs(acts), graph.first_pairs(clear))
     open = forced & graph.reaching(acts, ~forced, misses)
-    sure, alive = forced & ~open, acts & open[graph.owner]
+    sure, alive = forced & ~open, acts & graph.by_pair(open)
     choice[target | avoid] = NONE
     # A policy that could circle for ever would miss, so the open states have no end component.
     rewards, free = -(hits + graph.chance_of(sure)), graph.end_components(np.zeros_like(alive))

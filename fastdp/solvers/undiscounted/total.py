@@ -20,7 +20,7 @@ def total_reward(graph: Graph, run: Run, name: Name) -> Question:
     storage, alive = graph.storage, graph.everything()
     choice, free = _lowest(graph), graph.end_components(storage.rewards == 0)
     rich = _profitable(graph, alive, free, choice, run, name)
-    alive &= ~rich[graph.owner]
+    alive &= ~graph.by_pair(rich)
     havens = (graph.terminal | (free.labels >= 0)) & ~rich
     finite, alive = graph.surely_reaching(alive, havens, graph.endings)
     if rich.any() and (both := (graph.chance_of(rich) > 0) & (graph.chance_of(~finite & ~rich) > 0)).any():
@@ -30,13 +30,13 @@ def total_reward(graph: Graph, run: Run, name: Name) -> Question:
         )
     values = np.where(rich, np.inf, np.where(finite, 0.0, -np.inf))
     rewards = storage.rewards, storage.errors
-    return Question(graph, values, choice, finite & ~graph.terminal, alive, *rewards, free, np.zeros(free.count))
+    return Question(graph, values, choice, finite & ~graph.terminal, alive, *rewards, free, np.zeros(free.total))
 
 
 def total_until(graph: Graph, target: Array, hits: Array, misses: Array, run: Run, name: Name) -> Question:
     """`hits` and `misses` are each pair's chances of ending in the target and elsewhere."""
     storage, choice = graph.storage, _lowest(graph)
-    sure, alive = graph.surely_reaching((misses == 0) & ~target[graph.owner], target, hits)
+    sure, alive = graph.surely_reaching((misses == 0) & ~graph.by_pair(target), target, hits)
     free = graph.end_components(alive & (storage.rewards == 0))
     rich = _profitable(graph, alive, free, choice, run, name)
     if rich.any():  # no policy attains that, so take one that arrives
@@ -84,16 +84,16 @@ def _signs(graph: Graph, found: EndComponents, states: Array, run: Run) -> tuple
 def _refuse_balanced_cycles(
     graph: Graph, inside: Array, free: EndComponents, states: Array, run: Run, name: Name
 ) -> None:
-    """The best average in these states is 0. That is harmless only if it falls below 0 without the free cycles."""
+    """The best average in these states is 0. That is harmless only if it is less without the free cycles."""
     storage = graph.storage
     reduced = Question(graph, np.empty(0), np.empty(0), states, inside, storage.rewards, storage.errors, free).reduce()
     rest = Graph(reduced.storage, graph.threads)
     found = rest.end_components(rest.everything())
-    if found.count:
+    if found.total:
         gains, _, pairs = _signs(rest, found, found.labels >= 0, run)
         if (balanced := gains.by_state(gains.most >= 0)).any():
+            pair = int(reduced.pairs[pairs[gains.choice[balanced.argmax()]]])
             raise ModelError(
-                f"{name(int(reduced.pairs[pairs[gains.choice[balanced.argmax()]]]))}: a policy can circle from here for "
-                "ever, with gains and losses that cancel, so the total has no limit; give a discount below 1, "
-                "or use solve_average"
+                f"{name(pair)}: a policy can circle from here for ever, with gains and losses that cancel, so the "
+                "total has no limit; give a discount below 1, or use solve_average"
             )

@@ -65,13 +65,13 @@ class Transient:
 
     def guess(self) -> tuple[Array, Array]:
         """Return rough values, and a policy that ends."""
-        storage, values, choice = self.storage, np.empty(len(self.order)), np.empty(len(self.order), np.uint32)
+        storage, values, choice = self.storage, np.zeros(len(self.order)), np.full(len(self.order), NONE)
         undiscounted.guess(storage.state_ptr, storage.rewards, *storage.rows.arrays, values, choice)
         return values, choice
 
-    def chain(self, choice: Array, rewards: Array) -> StoredOperator:
+    def chain(self, choice: Array, rewards: Array, discount: float = 1.0) -> StoredOperator:
         storage = replace(self.storage, rewards=rewards).restrict(choice, self.threads, self._scratch)
-        return StoredOperator(storage, 1.0, self.threads, one_action=True)
+        return StoredOperator(storage, discount, self.threads, one_action=True)
 
     def keep_ending(self, choice: Array, earlier: Array) -> None:
         """Where the choices never end, go back to those of an earlier policy that does."""
@@ -81,11 +81,18 @@ class Transient:
             choice[endless] = earlier[endless]
 
     def improve(
-        self, rewards: Array, values: Array, choice: Array, tolerance: Tolerance, plain: bool = False
+        self,
+        rewards: Array,
+        values: Array,
+        choice: Array,
+        tolerance: Tolerance,
+        plain: bool = False,
+        haste: float = 0.0,
     ) -> Iterator[str]:
         """Improve the values and a policy that ends, in place, until the tolerance or rounding stops that.
 
         Yield a name for each iteration. `plain` is textbook policy iteration: no sweeps, and full evaluations.
+        `haste` is a slight discount on later policies, without which one may win a trifle by all but never ending.
         """
         storage, rewards = self.storage, frozen(rewards)
         model = storage.state_ptr, rewards, *storage.rows.arrays, self.blocks
@@ -121,7 +128,13 @@ class Transient:
                     yield "sweeps in place"
                 return
             goal = max(min(fall * excess, 1 / NOISE), 0.25)
-            self._evaluate(self.chain(choice, rewards), values, tolerance, goal, iteration == 0)
+            self._evaluate(
+                self.chain(choice, rewards, 1 - haste * (iteration >= LATE and not whole)),
+                values,
+                tolerance,
+                goal,
+                iteration == 0,
+            )
             yield self.evaluator.method
             exact = self.evaluator.method == "elimination"
             total, tight = float(values.sum()), exact or goal < 1
