@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from fastdp.errors import DeviceError as DeviceError
     from fastdp.errors import ModelError as ModelError
     from fastdp.errors import NotConvergedError as NotConvergedError
+    from fastdp.formats import load as load
+    from fastdp.model.compiling import with_item as with_item
+    from fastdp.model.dynamics import Dynamics as Dynamics
     from fastdp.model.mdp import MDP as MDP
     from fastdp.solvers.chains import markov_chain as markov_chain
     from fastdp.solvers.chains import stationary_distribution as stationary_distribution
@@ -42,6 +45,9 @@ __version__ = "0.2.0"
 # Names load on first use, because importing numba takes about a second.
 _HOMES = {
     "errors": ["DeviceError", "ModelError", "NotConvergedError"],
+    "formats": ["load"],
+    "model.compiling": ["with_item"],
+    "model.dynamics": ["Dynamics"],
     "model.mdp": ["MDP"],
     "solvers.chains": ["markov_chain", "stationary_distribution"],
     "solvers.criteria": ["AverageSolution", "reach_probability", "solve_average"],

@@ -1,5 +1,6 @@
 """The errors that fastdp raises on purpose."""
 
+from importlib import import_module
 from typing import Any
 
 
@@ -20,3 +21,13 @@ class NotConvergedError(RuntimeError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.solution)
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a library that belongs to one of fastdp's extras."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'this needs {module} ({error}); run pip install {module}, or pip install ".[{name}]" in fastdp\'s folder'
+        ) from None

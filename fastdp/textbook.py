@@ -17,7 +17,8 @@ from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
 from fastdp.model.export import Outcome
 from fastdp.model.inputs import check_count, check_discount
-from fastdp.model.mdp import MDP, as_mdp
+from fastdp.model.listing import as_mdp
+from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, actions_of, check_table_size, read_policy, read_values
 from fastdp.operators.base import Operator, Vector
 from fastdp.solvers import facade

@@ -425,3 +425,29 @@ def mix(chunk: int, start: int, stop: int, state_ptr: Array, weights: Array, by_
         for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):
             total += weights[pair] * by_pair[pair]
         out[state] = total
+
+
+@serial
+def backup_block(
+    state_ptr: Array,
+    rewards: Array,
+    paid: float,
+    row_ptr: Array,
+    successors: Array,
+    probabilities: Array,
+    actions: Array,
+    tie_share: float,
+    values: Array,
+    out: Array,
+    choice: Array,
+) -> None:
+    """Back up some states whose successors are numbered apart from them, and choose actions. `values` are discounted."""
+    for state in range(uint64(len(out))):
+        best, bar, chosen = -np.inf, -np.inf, NONE
+        for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):
+            q = paid * rewards[pair] + _expectation(row_ptr, successors, probabilities, values, pair, None)
+            if q > best:
+                best = q
+                if q > bar:
+                    bar, chosen = q + tie_share * abs(q), actions[pair]
+        out[state], choice[state] = best if state_ptr[state] < state_ptr[state + ONE] else 0.0, chosen

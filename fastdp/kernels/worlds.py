@@ -36,6 +36,12 @@ def advance(world: Any, state: Array, action: int, stream: Array) -> tuple[float
 
 
 @_method
+def number(world: Any, state: Array) -> int:
+    """Return the state's index."""
+    return np.int64(state[0])
+
+
+@_method
 def keep(world: Any, state: Array) -> None:
     """Hear that the state just reached will be needed again."""
 

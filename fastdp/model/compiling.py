@@ -1,17 +1,24 @@
 """Compile a user's plain functions, with the helpers that they call, and say why if that cannot be done."""
 
 import inspect
+import operator
 import re
-from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
+from functools import cache
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import overload
 
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import OPTIONS, Kernel
+from fastdp.model.inputs import numbers
 
 # Users' code may allocate, and gets Python's errors for a bad index or a division by zero.
 USER_OPTIONS = {
@@ -21,6 +28,7 @@ USER_OPTIONS = {
     "no_cfunc_wrapper": True,
     "error_model": "python",
 }
+NUMBER = numba.types.Boolean | numba.types.Integer | numba.types.Float
 _KNOWN_TO_NUMBA = {"numpy", "numba", "random", "scipy"}
 
 
@@ -30,9 +38,62 @@ def _float_of_bool(x: Any) -> Any:
     return (lambda x: 1.0 * x) if isinstance(x, numba.types.Boolean) else None
 
 
-def adapter(function: Kernel) -> Any:
+def with_item(items: tuple[int, ...], place: int, value: int) -> tuple[int, ...]:
+    """Return a tuple of integers with one item changed. Unlike slicing, this compiles when `place` is a variable."""
+    changed = list(items)
+    changed[place] = value
+    return tuple(changed)
+
+
+@overload(with_item, strict=False, jit_options={"forceinline": True})
+def _with_item(items: Any, place: Any, value: Any) -> Any:
+    def change(items: Any, place: Any, value: Any) -> Any:
+        if not -len(items) <= place < len(items):
+            raise IndexError("with_item: the place is out of range")
+        return tuple_setitem(items, place + len(items) * (place < 0), np.int64(value))
+
+    return change
+
+
+@cache
+def _record(names: tuple[str, ...]) -> Any:
+    return namedtuple("Params", names)
+
+
+@overload(operator.getitem, strict=False, prefer_literal=True)
+def _field_by_name(record: Any, name: Any) -> Any:
+    """A dict of params becomes a named tuple, which `params["price"]` must still read."""
+    if (
+        isinstance(record, numba.types.BaseNamedTuple)
+        and isinstance(name, numba.types.StringLiteral)
+        and name.literal_value in record.fields
+    ):
+        place = record.fields.index(name.literal_value)
+        return lambda record, name: record[place]
+    return None
+
+
+def freeze_params(params: Any) -> Any:
+    """Return a copy that compiled code can read, and that nobody can change."""
+    if params is None or isinstance(params, int | float | np.number | np.bool_):
+        return params
+    if isinstance(params, tuple):
+        items = map(freeze_params, params)
+        return params._make(items) if hasattr(params, "_make") else tuple(items)
+    fields = vars(params) if is_dataclass(params) or isinstance(params, SimpleNamespace) else params
+    try:
+        if isinstance(fields, Mapping):
+            return _record(tuple(sorted(fields)))(**{name: freeze_params(value) for name, value in fields.items()})
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"params cannot be compiled: {error}") from None
+    array = numbers(params, "params").copy()
+    array.setflags(write=False)
+    return array
+
+
+def adapter(function: Kernel, **options: Any) -> Any:
     """Compile the code between a kernel and a user's function, which must free what that allocates."""
-    return numba.njit(function, **OPTIONS | {"_nrt": True, "forceinline": True})
+    return numba.njit(function, **OPTIONS | {"_nrt": True, "forceinline": True} | options)
 
 
 def parameters(function: Any, role: str) -> list[str]:
@@ -51,8 +112,20 @@ def compile_function(function: Any, role: str, *argument_types: Any) -> tuple[Ke
             f"{role} is called with {len(argument_types)} arguments, which {function.__name__} does not take: {error}"
         ) from None
     compiled = _snapshot(function, {})
+    return compiled, result_type(compiled, role, *argument_types)
+
+
+def compile_typed(function: Any, role: str, returns: Any, *argument_types: Any) -> Kernel:
+    compiled, result = compile_function(function, role, *argument_types)
+    if not isinstance(result, returns):
+        raise ModelError(f"{role} returns {result}; make it return {'a number' if returns is NUMBER else 'an integer'}")
+    return compiled
+
+
+def result_type(compiled: Any, role: str, *argument_types: Any) -> Any:
+    function = compiled.py_func
     try:
-        return compiled, numba.typeof(compiled).get_call_type(compiled.typingctx, argument_types, {}).return_type
+        return numba.typeof(compiled).get_call_type(compiled.typingctx, argument_types, {}).return_type
     except (NumbaError, UnsupportedBytecodeError) as error:
         raise ModelError(
             f"{role} (the function {function.__name__}) cannot be compiled: {_reason(error)}\n"
@@ -79,7 +152,11 @@ def _snapshot(function: FunctionType, seen: dict[FunctionType, Any]) -> Any:
 
     def frozen(value: Any) -> Any:
         plain = value if isinstance(value, ModuleType) else getattr(value, "py_func", value)
-        if isinstance(plain, FunctionType) and (plain.__module__ or "").partition(".")[0] not in _KNOWN_TO_NUMBA:
+        if (
+            isinstance(plain, FunctionType)
+            and plain is not with_item
+            and (plain.__module__ or "").partition(".")[0] not in _KNOWN_TO_NUMBA
+        ):
             return _snapshot(plain, seen)
         return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,21 @@ from fastdp.kernels.sampling import Sampler
 from fastdp.model.arrays import read_arrays, read_pairs
 from fastdp.model.assemble import Origin, assemble, with_rewards
 from fastdp.model.export import Outcome, write_table
+from fastdp.model.function import MAX_STATES, explore
 from fastdp.model.given import Given
 from fastdp.model.inputs import check_count, check_discount
+from fastdp.model.labels import Labels, Model, naming
 from fastdp.model.sampler import make_sampler
+from fastdp.model.sheet import Sheet, read_frame, read_sheet
 from fastdp.model.storage import Storage
 from fastdp.model.table import read_gymnasium, read_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MDP:
+class MDP(Model):
     """A finite Markov decision process: checked, frozen, and independent of the arrays that it was built from.
 
-    Build one with `from_pairs`, `from_arrays`, `from_table` or `from_gymnasium`. Each takes the keywords
+    Build one with a `from_` method, or `fastdp.load`. Each takes the keywords
     `discount`, `minimize` (the numbers are costs) and `normalize` (rescale rows whatever they sum to).
     """
 
@@ -34,6 +37,9 @@ class MDP:
     origin: Origin
     discount: float
     minimize: bool
+    states: Labels  # by index
+    actions: Labels
+    sets: Mapping[str, Array] = field(default_factory=dict)
     # What solvers have learnt about the transitions, shared with the models that `replace` makes.
     analysis: dict[str, Any] = field(default_factory=dict)
 
@@ -87,9 +93,67 @@ class MDP:
         return cls._build(read_gymnasium(env), discount, minimize, normalize)
 
     @classmethod
-    def _build(cls, given: Given, discount: float, minimize: bool, normalize: bool) -> MDP:
-        discount = check_discount(discount)
-        return cls(*assemble(given, bool(minimize), bool(normalize)), discount, bool(minimize))
+    def from_function(
+        cls,
+        outcomes: Callable[[Any, Any], Iterable[Any]],
+        actions: Any,
+        start: Any,
+        *,
+        discount: float = 1.0,
+        minimize: bool = False,
+        normalize: bool = False,
+        max_states: int = MAX_STATES,
+    ) -> MDP:
+        """Explore from `start`: a state, or a list or set of them. States and actions are any hashable objects.
+
+        `outcomes(state, action)` yields `(probability, next_state, reward, done)`, and `actions(state)` lists the
+        actions, which may also be one list for all states. Labels are numbered as they are met.
+        """
+        check_discount(discount)
+        given, *labels = explore(outcomes, actions, start, check_count(max_states, "max_states"))
+        return cls._build(given, discount, minimize, normalize, *labels)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        *,
+        columns: Mapping[str, str] | None = None,
+        discount: float = 1.0,
+        minimize: bool | None = None,
+        normalize: bool = False,
+    ) -> MDP:
+        """Build from a pandas or polars table with the columns state, action, next_state, probability, reward[, done].
+
+        Headers match whatever their case and spacing, and `columns={"state": "my header"}` names others. A cost
+        column in place of the reward means `minimize=True`. Labels are sorted.
+        """
+        return cls._from_sheet(read_frame(frame, columns), discount, minimize, normalize)
+
+    @classmethod
+    def _from_sheet(cls, sheet: Sheet, discount: float, minimize: bool | None, normalize: bool) -> MDP:
+        given, states, actions, where = read_sheet(sheet)
+        if minimize is not None and not minimize and "cost" in sheet.columns:
+            raise ModelError('a cost column means minimize=True; to maximise it, pass columns={"reward": "cost"}')
+        return cls._build(given, discount, minimize or "cost" in sheet.columns, normalize, states, actions, where)
+
+    @classmethod
+    def _build(
+        cls,
+        given: Given,
+        discount: float,
+        minimize: bool,
+        normalize: bool,
+        states: Labels | None = None,
+        actions: Labels | None = None,
+        where: Any = None,
+    ) -> MDP:
+        discount, states = check_discount(discount), range(given.form.n_states) if states is None else states
+        with naming(states, range(0) if actions is None else actions, where):
+            storage, origin = assemble(given, bool(minimize), bool(normalize))
+        return cls(
+            storage, origin, discount, bool(minimize), states, range(origin.n_actions) if actions is None else actions
+        )
 
     def replace(self, *, rewards: Any = None, discount: float | None = None) -> MDP:
         """Return the model with other rewards or another discount, sharing the transitions and their analysis.
@@ -98,38 +162,15 @@ class MDP:
         """
         storage, origin = self.storage, self.origin
         if rewards is not None:
-            storage, origin = with_rewards(storage, origin, rewards, self.minimize)
+            with naming(self.states, self.actions):
+                storage, origin = with_rewards(storage, origin, rewards, self.minimize)
         analysis = self.analysis if storage.state_ptr is self.storage.state_ptr else {}
-        return MDP(
-            storage, origin, self.discount if discount is None else check_discount(discount), self.minimize, analysis
-        )
-
-    @property
-    def n_states(self) -> int:
-        return self.storage.n_states
-
-    @property
-    def n_actions(self) -> int:
-        return self.origin.n_actions
+        discount = self.discount if discount is None else check_discount(discount)
+        return replace(self, storage=storage, origin=origin, discount=discount, analysis=analysis)
 
     @property
     def n_pairs(self) -> int:
         return len(self.storage.rewards)
-
-    @property
-    def states(self) -> range:
-        """The states' labels, by index."""
-        return range(self.n_states)
-
-    @property
-    def actions(self) -> range:
-        """The actions' labels, by index."""
-        return range(self.n_actions)
-
-    @property
-    def sign(self) -> float:
-        """What turns the caller's numbers into rewards, and back."""
-        return -1.0 if self.minimize else 1.0
 
     @cached_property
     def most_actions(self) -> int:
@@ -140,43 +181,19 @@ class MDP:
     def sampler(self) -> Sampler:
         return make_sampler(self.storage, self.origin, self.sign)
 
-    def has_state(self, state: Any) -> bool:
-        return isinstance(state, Integral) and 0 <= int(state) < self.n_states
+    def save(self, path: Any) -> None:
+        """Write the model, with its labels, for `fastdp.load`. The suffix `.umb` writes that format instead."""
+        from fastdp.formats import save
 
-    def indices(self, states: Any) -> Array:
-        """Return the indices of many states."""
-        if isinstance(states, np.ndarray) and states.dtype.kind in "iu" and states.ndim == 1 and len(states):
-            self.index(states.min()), self.index(states.max())
-            return states.astype(np.int64)
-        return np.fromiter(map(self.index, states), np.int64)
-
-    def index(self, state: Any) -> int:
-        """Return the index of the state with this label."""
-        if not self.has_state(state):
-            raise ModelError(f"there is no state {state!r}; states run from 0 to {self.n_states - 1}")
-        return int(state)
+        save(self, path)
 
     def to_table(self) -> dict[int, dict[int, list[Outcome]]]:
-        """Return the model as `P[s][a] = [(probability, next_state, reward, done), ...]`, empty where absent."""
+        """Return the model, by index, as `P[s][a] = [(probability, next_state, reward, done), ...]`."""
         return write_table(self.storage, self.origin, self.sign)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MDP, (self.storage, self.origin, self.discount, self.minimize)
+        return MDP, (self.storage, self.origin, self.discount, self.minimize, self.states, self.actions, self.sets)
 
     def __repr__(self) -> str:
         sizes = f"{self.n_states:,} states, {self.n_actions:,} actions, {self.n_pairs:,} pairs"
         return f"MDP({sizes}, discount={self.discount}{', minimize=True' * self.minimize})"
-
-
-def as_mdp(model: Any) -> MDP:
-    """Accept an `MDP`, or read afresh any object with `nS`, `nA`, `gamma` and the table `P`."""
-    if isinstance(model, MDP):
-        return model
-    missing = [name for name in ("nS", "nA", "gamma", "P") if not hasattr(model, name)]
-    if missing:
-        raise ModelError(
-            f"{type(model).__name__} is not a model: it lacks {', '.join(missing)}. Give an object with nS, nA, "
-            "gamma and P, or build an MDP with MDP.from_pairs, from_arrays, from_table or from_gymnasium"
-        )
-    sizes = check_count(model.nS, "nS"), check_count(model.nA, "nA")
-    return MDP._build(read_table(model.P, *sizes), model.gamma, minimize=False, normalize=False)

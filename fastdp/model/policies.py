@@ -1,9 +1,9 @@
 """Read a policy in any of its forms, and turn it into a model with one action."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from fastdp.kernels import build
 from fastdp.kernels.accurate import REWARD_ERROR
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array, frozen, split
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_size, integers, numbers
+from fastdp.model.labels import Model, naming, number_of
 from fastdp.model.mdp import MDP
 from fastdp.model.rows import mean_rewards
 from fastdp.model.sampler import running_sums
@@ -33,13 +34,13 @@ class Policy(NamedTuple):
         chain, acts = storage.restrict(self.pairs, threads), self.pairs != NONE
         if storage.slack:
             chain = chain.with_errors(storage.errors.take(self.pairs, mode="clip") * acts)
-        if not storage.ends:
+        if not storage.ends and acts.all():
             return chain
         # Unlike a solver's working copy, this is a model in its own right, and needs its endings.
         endings = np.ones(len(chain.rows))
         taken = storage.rows.endings[storage.row_of(self.pairs[acts])] if len(storage.rows.endings) else 0.0
         endings[chain.row_of(np.flatnonzero(acts))] = taken
-        return replace(chain, rows=replace(chain.rows, endings=endings))
+        return replace(chain, ends=True, rows=replace(chain.rows, endings=endings))
 
     def _weights(self, storage: Storage) -> Array:
         if self.weights is not None:
@@ -65,39 +66,57 @@ def check_table_size(shape: tuple[int, ...], mend: str) -> None:
         raise ModelError(f"a table of shape {shape} is past the limit of {MAX_TABLE:,} cells; {mend}")
 
 
-def actions_of(mdp: MDP, pairs: Array, out: Array | None = None) -> Array:
-    """Turn each state's pair into its action, or -1."""
+def actions_of(mdp: Model, pairs: Array, out: Array | None = None) -> Array:
+    """Turn each state's choice into its action, or -1. A choice is a pair, or in a matrix-free model the action."""
     actions = np.empty(len(pairs), np.int64) if out is None else out
-    build.look_up_actions(split(len(pairs)), frozen(pairs), mdp.origin.actions, actions)
+    if isinstance(mdp, MDP):
+        build.look_up_actions(split(len(pairs)), frozen(pairs), mdp.origin.actions, actions)
+    else:
+        actions[:] = pairs.view(np.int32)
     return actions
+
+
+def policy_array(mdp: Model, policy: Any, asked: Array | None = None) -> Array:
+    """Return a policy in any form as (S,) action numbers or (S, A) probabilities. A function is `asked` of a mask."""
+    if hasattr(policy, "horizon"):
+        raise ModelError("a finite-horizon solution has a policy for each stage; give one, as in solution.policy[0]")
+    policy = policy.probabilities if getattr(policy, "logit_scale", None) else getattr(policy, "policy", policy)
+    if callable(policy) or isinstance(policy, Mapping):
+        policy = _tabulate(mdp, policy if callable(policy) else policy.get, asked)
+    if sparse.issparse(policy):
+        check_table_size(policy.shape, "give one action for each state")
+        policy = policy.toarray()
+    array = numbers(policy, "a policy that is not a function or a dict")
+    if array.shape not in ((mdp.n_states,), (mdp.n_states, mdp.n_actions)):
+        raise ModelError(
+            f"the policy has shape {array.shape}; give ({mdp.n_states},) actions "
+            f"or ({mdp.n_states}, {mdp.n_actions}) probabilities"
+        )
+    return array
 
 
 def read_policy(mdp: MDP, policy: Any, spread: bool = False, ignored: Array | None = None) -> Policy:
     """Read (S,) actions, (S, A) probabilities, a function or mapping from states to either, or a solution.
 
     With `spread`, weight on an absent action goes to the state's other actions. What the policy says of the
-    `ignored` states, a mask, does not matter.
+    `ignored` states, a mask, does not matter. A solution's policy stops at its own targets.
     """
-    if hasattr(policy, "horizon"):
-        raise ModelError("a finite-horizon solution has a policy for each stage; give one, as in solution.policy[0]")
-    policy = policy.probabilities if getattr(policy, "logit_scale", None) else getattr(policy, "policy", policy)
-    if callable(policy) or isinstance(policy, Mapping):
-        policy = _tabulate(mdp, policy if callable(policy) else policy.get, ignored)
-    if sparse.issparse(policy):
-        check_table_size(policy.shape, "give one action for each state")
-        policy = policy.toarray()
-    array = numbers(policy, "the policy")
+    acts = np.diff(mdp.storage.state_ptr) > 0
+    with naming(mdp.states, mdp.actions):
+        array = policy_array(mdp, policy, acts if ignored is None else acts & ~ignored)
+        if hasattr(policy, "error_bound") and array.ndim == 1 and (stops := acts & (array < 0)).any():
+            pairs = _read_array(mdp, array, spread, stops).pairs
+            return Policy(np.where(stops, NONE, pairs), None)
+        return _read_array(mdp, array, spread, ignored)
+
+
+def _read_array(mdp: MDP, array: Array, spread: bool, ignored: Array | None) -> Policy:
     if ignored is not None and array.shape in ((mdp.n_states,), (mdp.n_states, mdp.n_actions)):
         states, array = np.flatnonzero(ignored & (np.diff(mdp.storage.state_ptr) > 0)), array.copy()
         lowest = mdp.origin.actions[mdp.storage.state_ptr[states]]
         array[states] = lowest if array.ndim == 1 else np.equal.outer(lowest, np.arange(mdp.n_actions))
     if array.shape == (mdp.n_states, mdp.n_actions):
         return _stochastic(mdp, array.astype(np.float64, copy=False), spread)
-    if array.shape != (mdp.n_states,):
-        raise ModelError(
-            f"the policy has shape {array.shape}; give ({mdp.n_states},) actions "
-            f"or ({mdp.n_states}, {mdp.n_actions}) probabilities"
-        )
     if array.dtype.kind == "f":  # None, for a terminal state, has become NaN
         array = np.where(np.diff(mdp.storage.state_ptr) > 0, array, -1)
     actions, pairs = integers(array, "policy"), np.empty(mdp.n_states, np.uint32)
@@ -109,34 +128,47 @@ def read_policy(mdp: MDP, policy: Any, spread: bool = False, ignored: Array | No
     raise _absent(mdp, state, actions[state])
 
 
-def read_values(mdp: MDP, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
-    """Return a checked copy of one value for each state, as rewards, which may be `infinite`."""
-    values = numbers(given.values if hasattr(given, "error_bound") else given, name)
-    if values.shape != (mdp.n_states,):
+def read_values(mdp: Model, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
+    """Read an array, a solution, a function of the state, or a dict that is 0 elsewhere, as rewards."""
+    if isinstance(given, Mapping):
+        given = np.bincount(mdp.indices(list(given)), numbers(list(given.values()), name), mdp.n_states)
+    values = numbers(
+        given.values if hasattr(given, "error_bound") else list(map(given, mdp.states)) if callable(given) else given,
+        name,
+    )
+    if values.shape not in ((mdp.n_states,), getattr(mdp.states, "shape", None)):
         raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")
-    values = np.multiply(values, mdp.sign, dtype=np.float64)
+    values = np.multiply(values.ravel(), mdp.sign, dtype=np.float64)
     if not (finite := np.isfinite(values)).all() and not (finite := finite | np.isin(values, infinite)).all():
-        raise ModelError(f"state {finite.argmin()}: {name} is {mdp.sign * values[finite.argmin()]}; give finite values")
+        state = int(finite.argmin())
+        raise ModelError(f"state {mdp.states[state]!r}: {name} is {mdp.sign * values[state]}; give finite values")
     return values
 
 
-def _tabulate(mdp: MDP, choose: Any, ignored: Array | None) -> Array:
+def read_choice(mdp: Model, chosen: Any) -> int | Array | None:
+    """Read what a policy gives for one state: an action's label, probabilities, or a dict of them. None if neither."""
+    chosen = chosen.item() if isinstance(chosen, np.ndarray) and chosen.ndim == 0 else chosen
+    if (
+        number := number_of(mdp.actions, int(chosen) if isinstance(chosen, float) and chosen.is_integer() else chosen)
+    ) is not None:
+        return number
+    if isinstance(chosen, Mapping) and None not in (places := [number_of(mdp.actions, label) for label in chosen]):
+        return np.bincount(np.array(places, int), numbers(list(chosen.values()), "the policy"), mdp.n_actions)
+    listed = isinstance(chosen, Sequence | np.ndarray) and not isinstance(chosen, str) and len(chosen) == mdp.n_actions
+    return numbers(chosen, "the policy").astype(float).reshape(mdp.n_actions) if listed else None
+
+
+def _tabulate(mdp: Model, choose: Any, asked: Array | None) -> Array:
     """Ask for each state's action, or its probabilities."""
-    actions, table = np.full(mdp.n_states, -1.0), None
-    for state in np.flatnonzero(
-        (np.diff(mdp.storage.state_ptr) > 0) & (True if ignored is None else ~ignored)
-    ).tolist():
-        chosen = choose(mdp.states[state])
-        if isinstance(chosen, Real):
-            actions[state] = chosen
-            continue
-        row = numbers(chosen, f"state {state}: the policy")
-        if chosen is None or row.shape not in ((), (mdp.n_actions,)):
+    actions, table = np.full(mdp.n_states, -1), None
+    for state, label in enumerate(mdp.states) if asked is None else compress(enumerate(mdp.states), asked.tolist()):
+        row = read_choice(mdp, chosen := choose(label))
+        if row is None and (asked is not None or chosen is not None):
             raise ModelError(
                 f"state {state}: the policy gives {chosen!r}; give an action, or {mdp.n_actions} probabilities"
             )
-        if row.ndim == 0:
-            actions[state] = row
+        if not isinstance(row, np.ndarray):
+            actions[state] = -1 if row is None else row
             continue
         if table is None:
             check_table_size((mdp.n_states, mdp.n_actions), "give one action for each state")
@@ -147,15 +179,12 @@ def _tabulate(mdp: MDP, choose: Any, ignored: Array | None) -> Array:
 
 def _absent(mdp: MDP, state: int, action: int) -> ModelError:
     present = mdp.origin.actions[mdp.storage.state_ptr[state] : mdp.storage.state_ptr[state + 1]]
-    listed = np.array2string(present, separator=", ", threshold=12)
-    return ModelError(
-        f"state {state}, action {action}: the policy takes an action that is absent; choose among {listed}"
-    )
+    listed = f"{[mdp.actions[one] for one in present[:12].tolist()]}{' and more' * (len(present) > 12)}"
+    where = f"state {state}, action {action}" if action >= 0 else f"state {state}"
+    return ModelError(f"{where}: the policy takes an action that is absent; choose among {listed}")
 
 
-def _stochastic(mdp: MDP, table: Array, spread: bool) -> Policy:
-    states, state_ptr = mdp.storage.pair_states(), mdp.storage.state_ptr
-    acts = np.diff(state_ptr) > 0
+def check_probabilities(table: Array, acts: Array) -> None:
     invalid = ~((table >= 0) & (table < np.inf)) & acts[:, None]
     if invalid.any():
         state, action = np.argwhere(invalid)[0]
@@ -168,6 +197,27 @@ def _stochastic(mdp: MDP, table: Array, spread: bool) -> Policy:
         raise ModelError(
             f"state {wrong.argmax()}: the policy's probabilities sum to {sums[wrong.argmax()]:.9g}; make it 1"
         )
+
+
+def read_free_policy(model: Model, policy: Any) -> Array:
+    """For a model that is not stored: uint32 actions with `NONE` for none, or probabilities. A backup checks the rest."""
+    with naming(model.states, model.actions):
+        array = policy_array(model, policy)
+        if array.ndim == 2:
+            check_probabilities(array, array.any(axis=1))
+            return array.astype(np.float64)
+        actions = integers(np.nan_to_num(array, nan=-1), "policy")
+        if (outside := (actions < -1) | (actions >= model.n_actions)).any():
+            raise ModelError(
+                f"state {outside.argmax()}: the policy's action is {actions[outside.argmax()]}; give 0 to {model.n_actions - 1}"
+            )
+        return actions.astype(np.uint32)
+
+
+def _stochastic(mdp: MDP, table: Array, spread: bool) -> Policy:
+    states, state_ptr = mdp.storage.pair_states(), mdp.storage.state_ptr
+    acts = np.diff(state_ptr) > 0
+    check_probabilities(table, acts)
     weights = table[states, mdp.origin.actions]
     taken = np.bincount(states[weights > 0], minlength=mdp.n_states)
     if spread:

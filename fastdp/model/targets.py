@@ -10,28 +10,39 @@ from fastdp.errors import ModelError
 from fastdp.kernels.build import ROW_SUM_TOLERANCE
 from fastdp.kernels.jit import Array
 from fastdp.model.inputs import numbers
+from fastdp.model.labels import Model
 from fastdp.model.mdp import MDP
 
 
-def read_states(mdp: MDP, given: Any, name: str) -> Array:
-    """Return as a mask a mask, a collection of states, one state, or a function that says which are meant."""
+def read_states(mdp: Model, given: Any, name: str) -> Array:
+    """Return as a mask a mask, a collection of states, one state, named sets, or a function of the state."""
     if callable(given):
         return np.fromiter(map(given, mdp.states), bool, mdp.n_states)
-    items = [given] if mdp.has_state(given) or not isinstance(given, Iterable) else given
+    given = given.item() if isinstance(given, np.ndarray) and given.ndim == 0 else given
+    items = [given] if mdp.has_state(given) or isinstance(given, str) or not isinstance(given, Iterable) else given
     items = np.asarray(items) if hasattr(items, "__array__") else list(items)
-    mask = np.zeros(mdp.n_states, bool)
-    if len(items) and (
-        items.dtype == bool if isinstance(items, np.ndarray) else all(isinstance(one, bool | np.bool_) for one in items)
-    ):
-        if np.shape(items) != mask.shape:
+    mask, array = np.zeros(mdp.n_states, bool), isinstance(items, np.ndarray)
+    if len(items) and (items.dtype == bool if array else all(isinstance(one, bool | np.bool_) for one in items)):
+        if np.shape(items) not in (mask.shape, getattr(mdp.states, "shape", None)):
             raise ModelError(f"{name} is a mask of shape {np.shape(items)}; give one of shape {mask.shape}")
-        return np.array(items)
-    mask[mdp.indices(items)] = True
+        return np.array(items).ravel()
+    if mdp.sets and not array:
+        for one in (named := [one for one in items if isinstance(one, str) and not mdp.has_state(one)]):
+            if one not in mdp.sets:
+                raise ModelError(f"there is no state or set {one!r}; the sets are {', '.join(mdp.sets)}")
+            mask |= mdp.sets[one]
+        items = [one for one in items if one not in named]
+    indices = mdp.indices(items)
+    if len(indices) == mdp.n_states > 2 and indices.max() <= 1:
+        raise ModelError(f"{name} looks like a mask of 0s and 1s; give it as booleans, or list the states")
+    mask[indices] = True
     return mask
 
 
-def read_start(mdp: MDP, start: Any) -> Array:
+def read_start(mdp: Model, start: Any) -> Array:
     """Return a state, or a distribution over states, as a distribution."""
+    if isinstance(start, str) and start in mdp.sets and not mdp.has_state(start):
+        return mdp.sets[start] / mdp.sets[start].sum()
     if mdp.has_state(start) or not isinstance(start, list | np.ndarray | dict):
         start = {start: 1.0} if mdp.index(start) >= 0 else start
     if isinstance(start, dict):

@@ -45,6 +45,7 @@ class Operator(ABC):
     slack: float  # the rewards' absolute error, beyond their relative one
     work: int  # about the entries that a backup touches
     one_action = False
+    can_recentre = True
 
     @property
     def row_error(self) -> float:
@@ -93,9 +94,9 @@ class Operator(ABC):
     def restrict(self, choice: Vector) -> Operator:
         """Return the operator of the policy that makes these choices. The next call may spoil it."""
 
-    @abstractmethod
     def recentre(self, values: Array, reach: float) -> Operator:
         """Return the operator whose fixed point is this one's minus `values`, which are within `reach` of it."""
+        raise NotImplementedError
 
     @abstractmethod
     def expect(self, values: Vector) -> Vector:

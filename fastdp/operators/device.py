@@ -48,6 +48,8 @@ def on_device(host: StoredOperator, name: str) -> Iterator[Operator]:
         return
     if name != "cuda":
         raise ValueError(f'device is {name!r}; give "cpu" or "cuda"')
+    if not isinstance(host, StoredOperator):
+        raise DeviceError("a matrix-free model is solved only on the CPU; pass model.to_mdp() to store it")
     device = cuda()
     try:
         if device.name not in host.analysis:

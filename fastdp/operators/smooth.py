@@ -17,7 +17,7 @@ from fastdp.kernels.jit import NO_NUMBERS, Array
 from fastdp.model.policies import Policy
 from fastdp.operators.base import Backups, Operator, Preconditioner
 from fastdp.operators.stored import StoredOperator
-from fastdp.operators.views import Linear, View, extent
+from fastdp.operators.views import Linear, View
 
 NEGLIGIBLE = 40  # scales behind the best, where an action's weight is below rounding
 
@@ -49,7 +49,7 @@ class SmoothOperator(View):
             *logit,
             out,
         )
-        return Backups(out, logit, extent(values, out))
+        return Backups(out, logit, self.extent(values, out))
 
     def restrict(self, choice: Logit) -> Operator:
         return Mixture(self.stored, choice)

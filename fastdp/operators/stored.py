@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fastdp.kernels import accurate, bellman, vectors
-from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array, frozen, split
+from fastdp.kernels import accurate, bellman
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array, frozen
 from fastdp.model.storage import Scratch, Storage
-from fastdp.operators.base import Backups, Operator, Preconditioner
+from fastdp.operators.base import Backups, Preconditioner
 from fastdp.operators.factors import factorize
+from fastdp.operators.host import HostOperator
 
 SMALL_WORK = 60_000  # up to here, one thread looping in a kernel beats several called from Python
 LONGEST_CALL = 100_000_000  # entries that one in-place sweep may touch before it lets Ctrl-C in
 
 
-class StoredOperator(Operator):
+class StoredOperator(HostOperator):
     def __init__(
         self,
         storage: Storage,
@@ -27,13 +28,14 @@ class StoredOperator(Operator):
         one_action: bool = False,
         analysis: dict[str, Any] | None = None,
     ) -> None:
+        super().__init__(storage.n_states, threads)
         self.analysis = {} if analysis is None else analysis  # outlives the operator; see `MDP.analysis`
-        self.storage, self.discount, self.threads, self.one_action = storage, discount, threads, one_action
+        self.storage, self.discount, self.one_action = storage, discount, one_action
         self.scratch = Scratch()
-        self.n_states, self.n_pairs = storage.n_states, len(storage.rewards)
+        self.n_pairs = len(storage.rewards)
         self.ends, self.width, self.slack = storage.ends, storage.rows.width, storage.slack
         self.work = len(storage.rows.successors) + 2 * (self.n_pairs + self.n_states)
-        self._cuts, self._state_cuts = storage.cuts(threads), split(self.n_states, threads)
+        self._cuts = storage.cuts(threads)
         self._row_cuts = storage.rows.cuts(threads) if storage.shared else self._cuts
         self._expected = np.empty(len(storage.rows) if storage.shared else 0)
         self._model = *storage.arrays, self._expected, discount, self.tie_share, self.slack
@@ -114,9 +116,8 @@ class StoredOperator(Operator):
         else:
             for sweep in range(sweeps - 1):
                 bellman.follow(self._cuts, *model, spare[sweep % 2], spare[1 - sweep % 2], 1)
-        new, parts = spare[1 - sweeps % 2], np.empty((len(self._state_cuts) - 1, 4))
-        bellman.measure(self._state_cuts, spare[sweeps % 2] if sweeps > 1 else values, new, parts)
-        return Backups(new, storage.state_ptr[:-1], parts.max(axis=0, keepdims=True))
+        new = spare[1 - sweeps % 2]
+        return Backups(new, storage.state_ptr[:-1], self.extent(spare[sweeps % 2] if sweeps > 1 else values, new))
 
     def stretch(self, reach: int = 1) -> Array:
         """With this, `relax` takes the `reach` states from each on to move with it. 1 solves self-loops out."""
@@ -193,13 +194,3 @@ class StoredOperator(Operator):
             return None
         rows = self.storage.unshared_rows(self.threads)
         return factorize(rows, self.discount, effort, budget * self.work, self.threads)
-
-    def combine(self, a: float, x: Array, b: float, y: Array, out: Array | None = None) -> tuple[Array, float]:
-        out, sizes = np.empty(self.n_states) if out is None else out, np.empty(len(self._state_cuts) - 1)
-        vectors.combine(self._state_cuts, float(a), x, float(b), y, out, sizes)
-        return out, float(sizes.max())
-
-    def dot(self, x: Array, y: Array) -> float:
-        sums = np.empty(len(self._state_cuts) - 1)
-        vectors.dot(self._state_cuts, x, y, sums)
-        return sum(sums.tolist())

@@ -10,22 +10,40 @@ import numpy as np
 from fastdp.kernels.jit import Array
 from fastdp.operators.base import Backups, Operator, Preconditioner
 from fastdp.operators.factors import Factors, factorize
+from fastdp.operators.host import HostOperator
 from fastdp.operators.stored import StoredOperator
 
 
-class View(Operator):
-    """Borrows the sizes and the vector arithmetic of a stored operator."""
+class View(HostOperator):
+    """Borrows the sizes of another operator."""
 
-    def __init__(self, stored: StoredOperator) -> None:
+    def __init__(self, stored: Any) -> None:
+        super().__init__(stored.n_states, stored.threads)
         self.stored = stored
-        for name in ("n_states", "n_pairs", "discount", "ends", "width", "slack", "work"):
+        for name in ("n_pairs", "discount", "ends", "width", "slack", "work"):
             setattr(self, name, getattr(stored, name))
 
-    def combine(self, a: float, x: Array, b: float, y: Array, out: Any = None) -> tuple[Array, float]:
-        return self.stored.combine(a, x, b, y, out)
 
-    def dot(self, x: Array, y: Array) -> float:
-        return self.stored.dot(x, y)
+class Shifted(View):
+    """x -> T(base + discount * x) - base - gain, where T has no discount: see `solvers.undiscounted.gains`."""
+
+    can_recentre = False
+
+    def __init__(self, operator: HostOperator, base: Array, gain: float, discount: float) -> None:
+        super().__init__(operator)
+        self.discount, self.one_action, self._base, self._gain = discount, operator.one_action, base, gain
+        self.slack += self.row_error * float(np.abs(base).max())
+
+    def backup(self, values: Array) -> Backups:
+        new, choice, _ = self.stored.backup(self._base + self.discount * values)
+        new -= self._base + self._gain
+        return Backups(new, choice, self.extent(values, new))
+
+    def restrict(self, choice: Any) -> Operator:
+        return Shifted(self.stored.restrict(choice), self._base, self._gain, self.discount)
+
+    def expect(self, values: Array) -> Array:
+        return self.stored.expect(values)
 
 
 class Linear(View):
@@ -36,22 +54,13 @@ class Linear(View):
 
     def backup(self, values: Array) -> Backups:
         new = self.rewards + self.discount * self.expect(values)
-        return Backups(new, None, extent(values, new))
+        return Backups(new, None, self.extent(values, new))
 
     def own_rewards(self) -> Array:
         return self.rewards
 
     def restrict(self, choice: Any) -> Operator:
         return self
-
-    def recentre(self, values: Array, reach: float) -> Operator:
-        raise NotImplementedError("an inner system is never proved")
-
-
-def extent(old: Array, new: Array) -> Array:
-    with np.errstate(all="ignore"):
-        change = new - old
-    return np.array([[-change.min(), change.max(), -new.min(), new.max()]])
 
 
 class Scaled(Linear):

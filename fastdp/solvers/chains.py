@@ -8,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from fastdp.errors import ModelError
-from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array
-from fastdp.model.mdp import MDP, as_mdp
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array
+from fastdp.model.listing import as_mdp
+from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, read_policy
 from fastdp.model.storage import Rows, Storage
 from fastdp.model.targets import ending_matrix, read_start
@@ -77,9 +78,9 @@ def _moves(mdp: MDP, policy: Policy) -> tuple[Any, Any]:
     """Return the chances of going on in each state, and of ending in each."""
     n_states, chain = mdp.n_states, policy.chain(mdp.storage, None)
     going = chain.unshared_rows(None).matrix(n_states)
-    if not mdp.storage.ends:
+    if not chain.ends:
         return going, sparse.csr_array((n_states, n_states))
-    terminal = sparse.diags_array((np.diff(mdp.storage.state_ptr) == 0).astype(float))
+    terminal = sparse.diags_array((policy.pairs == NONE).astype(float))
     return (going + terminal).tocsr(), policy.matrix(mdp.storage) @ ending_matrix(mdp)
 
 

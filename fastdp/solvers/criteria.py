@@ -10,13 +10,16 @@ import numpy as np
 
 from fastdp.errors import NotConvergedError
 from fastdp.kernels.jit import Array
-from fastdp.model.mdp import MDP, as_mdp
+from fastdp.model.dynamics import Dynamics
+from fastdp.model.listing import as_mdp, as_model
 from fastdp.model.policies import actions_of, read_policy
 from fastdp.model.targets import hits_and_misses, read_states
+from fastdp.operators.free import FreeOperator
 from fastdp.operators.graph import Graph
 from fastdp.solvers.facade import checked, make_run, report, thread_count
-from fastdp.solvers.solution import Scoring, Solution
+from fastdp.solvers.solution import Plan, Scoring, Solution
 from fastdp.solvers.undiscounted.average import best_average, bias_of
+from fastdp.solvers.undiscounted.free import free_average, free_bias
 from fastdp.solvers.undiscounted.reach import highest_chance, lowest_chance
 
 
@@ -27,6 +30,7 @@ def reach_probability(
     avoid: Any = None,
     *,
     tol: float | None = None,
+    rtol: float | None = None,
     max_iterations: int | None = None,
     seconds: float | None = None,
     threads: int | None = None,
@@ -39,7 +43,7 @@ def reach_probability(
     """
     mdp, run, threads = (
         as_mdp(mdp),
-        make_run(tol, None, max_iterations, seconds, False, progress),
+        make_run(tol, rtol, max_iterations, seconds, False, progress),
         thread_count(threads),
     )
     target = read_states(mdp, target, "target")
@@ -55,10 +59,10 @@ def reach_probability(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AverageSolution:
+class AverageSolution(Plan):
     """The best long-run reward per step. With `minimize=True` all are costs."""
 
-    mdp: MDP
+    mdp: Any
     gain: Array  # float64 (states,)
     policy: Array  # int64 (states,); -1 where there is nothing to choose from
     error_bound: float  # max |gain - true gain| is at most this, rounding included
@@ -68,17 +72,20 @@ class AverageSolution:
     @cached_property
     def bias(self) -> Array:
         """The policy's expected total of reward minus gain, from each state. It is computed when first read."""
-        chain = read_policy(self.mdp, self.policy).chain(self.mdp.storage, None)
-        return self.mdp.sign * bias_of(chain, make_run(None, progress=False), None) + 0.0
+        mdp, run = self.mdp, make_run(None, progress=False)
+        if isinstance(mdp, Dynamics):
+            return (
+                mdp.sign * free_bias(FreeOperator(mdp.replace(discount=1), None, self.policy.astype(np.uint32)), run)
+                + 0.0
+            )
+        return mdp.sign * bias_of(read_policy(as_mdp(mdp), self.policy).chain(mdp.storage, None), run, None) + 0.0
 
     def value(self, state: Any) -> float:
         """Return the state's gain."""
         return float(self.gain[self.mdp.index(state)])
 
-    def action(self, state: Any) -> Any:
-        """Return the policy's action, or None in a terminal state."""
-        action = int(self.policy[self.mdp.index(state)])
-        return None if action < 0 else self.mdp.actions[action]
+    def _numbers(self) -> dict[str, Array]:
+        return {"gain": self.gain}
 
     def __repr__(self) -> str:
         least, most = self.gain.min(), self.gain.max()
@@ -99,11 +106,16 @@ def solve_average(
 
     An episode that ends has gain 0. The options are those of `solve`, and the tolerances are for the gain.
     """
-    mdp, run = as_mdp(mdp), make_run(tol, rtol, max_iterations, seconds, False, False)
-    gain, choice, error, loss = best_average(mdp.storage, run, thread_count(threads))
+    mdp, run = as_model(mdp), make_run(tol, rtol, max_iterations, seconds, False, False)
+    if isinstance(mdp, Dynamics):
+        gain, choice, error, loss = free_average(FreeOperator(mdp.replace(discount=1), thread_count(threads)), run)[0]
+    else:
+        gain, choice, error, loss = best_average(mdp.storage, run, thread_count(threads))
     solution = AverageSolution(mdp, mdp.sign * gain + 0.0, actions_of(mdp, choice), error, loss, run.iterations)
     size = max(float(np.abs(gain).max()) - error, 0.0)
     if not error <= (run.goal.aim(size) if run.capped else run.goal.limit(size)):
         run.fail(error)
+        if isinstance(mdp, Dynamics) and not run.capped:
+            run.failure = f"the gain varies by up to {2 * error:.3g} between states, and that needs the stored graph; pass model.to_mdp()"
         raise NotConvergedError(f"{run.failure}; the error's .solution is the answer so far", solution)
     return solution

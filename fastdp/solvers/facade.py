@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdp.errors import ModelError, NotConvergedError
-from fastdp.kernels.jit import NONE, Array, all_threads
+from fastdp.kernels.jit import NO_NUMBERS, NONE, Array, all_threads
 from fastdp.model.inputs import integers, optional_count, optional_number
-from fastdp.model.mdp import MDP, as_mdp
-from fastdp.model.policies import Policy, actions_of, read_policy, read_values
+from fastdp.model.listing import as_mdp, as_model
+from fastdp.model.mdp import MDP
+from fastdp.model.policies import Policy, actions_of, read_free_policy, read_policy, read_values
 from fastdp.model.targets import hits_and_misses, read_states
 from fastdp.operators.device import on_device
+from fastdp.operators.free import FreeOperator
 from fastdp.operators.graph import Graph
 from fastdp.operators.smooth import SmoothOperator
 from fastdp.operators.stored import StoredOperator
@@ -78,7 +80,7 @@ def solve(
         NotConvergedError: A cap was hit, or rounding puts the tolerance out of reach. It carries the solution so far.
     """
     run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress)
-    mdp = with_discount(mdp, discount)
+    mdp = with_discount(mdp, discount, until is not None or logit_scale is not None)
     if until is not None and discount not in (None, 1):
         raise ValueError("until= adds rewards up without a discount; drop discount=")
     if logit_scale is not None and not 0 < (optional_number(logit_scale, "logit_scale") or 0) < math.inf:
@@ -107,16 +109,17 @@ def evaluate(
     device: str = "cpu",
     until: Any = None,
 ) -> Solution:
-    """Find the values of following `policy`, with a true bound on the error. The options are those of `solve`.
+    """Find the values of following `policy`, with a true bound on the error. It takes the options of `solve`.
 
     A policy is (S,) actions, (S, A) probabilities, a function or dict that gives either for a state, or a
     `Solution`. The result's `policy` is the action that each state is most likely to take.
     """
-    run, mdp = make_run(tol, rtol, max_iterations, seconds, keep_values, progress), with_discount(mdp, discount)
-    target = None if until is None else read_states(mdp, until, "until")
-    return _prove(
-        Task(mdp, read_policy(mdp, policy, ignored=target), initial, threads, device, target), run, method, order
+    run, mdp = (
+        make_run(tol, rtol, max_iterations, seconds, keep_values, progress),
+        with_discount(mdp, discount, until is not None),
     )
+    target = None if until is None else read_states(mdp, until, "until")
+    return _prove(Task(mdp, _followed(mdp, policy, target), initial, threads, device, target), run, method, order)
 
 
 def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = None) -> tuple[Array, Array]:
@@ -124,9 +127,9 @@ def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = N
 
     Without a `policy` the best action is taken. With one, its expectation is; and its likeliest action is returned.
     """
-    mdp = as_mdp(mdp)
-    followed = None if policy is None else read_policy(mdp, policy)
-    values = read_values(mdp, values, "values", infinite=(-np.inf, np.inf) if mdp.discount == 1 else ())
+    mdp = as_model(mdp)
+    followed = None if policy is None else _followed(mdp, policy)
+    values = read_values(mdp, values, "values", (-np.inf, np.inf) if mdp.discount == 1 and isinstance(mdp, MDP) else ())
     operator = operator_of(mdp, followed, threads)
     new, choice = (
         operator.backup(values)[:2]
@@ -136,8 +139,20 @@ def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = N
     return mdp.sign * new + 0.0, actions_of(mdp, followed.pairs if followed else choice)
 
 
-def with_discount(model: Any, discount: float | None) -> MDP:
-    return as_mdp(model) if discount is None else as_mdp(model).replace(discount=discount)
+def with_discount(model: Any, discount: float | None, needs_graph: bool) -> Any:
+    model = as_model(model, discount)
+    return as_mdp(model) if needs_graph or model.discount == 1 else model
+
+
+def _followed(mdp: Any, policy: Any, ignored: Array | None = None) -> Policy:
+    if isinstance(mdp, MDP):
+        return read_policy(mdp, policy, ignored=ignored)
+    array = read_free_policy(mdp, policy)
+    return (
+        Policy(array, None)
+        if array.ndim == 1
+        else Policy(np.where(array.any(axis=1), array.argmax(axis=1), NONE).astype(np.uint32), array)
+    )
 
 
 def make_run(
@@ -156,7 +171,7 @@ def make_run(
 class Task(NamedTuple):
     """What is to be solved: the model, or one policy of it."""
 
-    mdp: MDP
+    mdp: Any  # an `MDP`, or a `Dynamics` to be solved matrix-free
     policy: Policy | None = None
     initial: Any = None
     threads: int | None = None
@@ -168,7 +183,7 @@ class Task(NamedTuple):
 def plan(task: Task, run: Run, method: Method) -> Solution:
     """Run a method, and return its answer however good that is."""
     mdp, policy = task.mdp, task.policy
-    scoring = Scoring(mdp.storage.rewards, mdp.discount, mdp.sign)
+    scoring = Scoring(mdp.storage.rewards if isinstance(mdp, MDP) else NO_NUMBERS, mdp.discount, mdp.sign)
     if task.target is not None:
         hits, misses = hits_and_misses(mdp, task.target)
         scoring = Scoring(np.where(misses > 0, -np.inf, mdp.storage.rewards), 1.0, mdp.sign)
@@ -197,8 +212,10 @@ def thread_count(threads: int | None) -> int:
     return min(optional_count(threads, "threads") or all_threads(), all_threads())
 
 
-def operator_of(mdp: MDP, policy: Policy | None, threads: int | None) -> StoredOperator:
+def operator_of(mdp: Any, policy: Policy | None, threads: int | None) -> Any:
     threads = thread_count(threads)
+    if not isinstance(mdp, MDP):
+        return FreeOperator(mdp, threads, policy and (policy.pairs if policy.weights is None else policy.weights))
     if policy is None:
         return StoredOperator(mdp.storage, mdp.discount, threads, analysis=mdp.analysis)
     return StoredOperator(policy.chain(mdp.storage, threads), mdp.discount, threads, one_action=True)
@@ -212,7 +229,7 @@ def _discounted(task: Task, run: Run, method: Method) -> Answer:
         smooth = SmoothOperator(operator, float(task.logit_scale))
         answer = run.solve(smooth, method, start)
         return answer._replace(loss=answer.loss + 1.01 * smooth.entropy / (1 - smooth.discount))
-    if start is not None and not run.goal.tol and operator.worth_nothing():
+    if start is not None and not run.goal.tol and isinstance(operator, StoredOperator) and operator.worth_nothing():
         start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached
     with on_device(operator, task.device) as placed:
         return run.solve(placed, method, start)

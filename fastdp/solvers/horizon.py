@@ -14,21 +14,22 @@ from fastdp.errors import ModelError
 from fastdp.kernels.accurate import TINY, UNIT
 from fastdp.kernels.jit import Array
 from fastdp.model.inputs import check_count
-from fastdp.model.mdp import MDP, as_mdp
+from fastdp.model.listing import as_mdp, as_model
 from fastdp.model.policies import actions_of, check_table_size, read_values
 from fastdp.operators.base import Operator
 from fastdp.operators.device import on_device
 from fastdp.solvers.facade import operator_of
 from fastdp.solvers.greedy import backup_with_infinities
 from fastdp.solvers.run import BATCH_WORK
+from fastdp.solvers.solution import Plan
 from fastdp.solvers.undiscounted.estimate import check_finite
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HorizonSolution:
+class HorizonSolution(Plan):
     """Row 0 is the first stage. With `minimize=True` the values are costs."""
 
-    mdp: MDP  # of the first stage
+    mdp: Any  # of the first stage
     horizon: int
     values: Array  # float64 (horizon + 1, states); the last row is the terminal values
     policy: Array  # int32 (horizon, states); -1 where there is nothing to choose from
@@ -39,8 +40,10 @@ class HorizonSolution:
 
     def action(self, state: Any, stage: int = 0) -> Any:
         """Return the policy's action, or None in a terminal state."""
-        action = int(self.policy[stage, self.mdp.index(state)])
-        return None if action < 0 else self.mdp.actions[action]
+        return self.mdp.action_label(self.policy[stage, self.mdp.index(state)])
+
+    def _numbers(self) -> dict[str, Array]:
+        return {"stage": np.indices(self.policy.shape)[0], "value": self.values[: len(self.policy)]}
 
     def __repr__(self) -> str:
         sizes = f"{self.mdp.n_states:,} states, horizon={self.horizon:,}"
@@ -76,7 +79,7 @@ def solve_horizon(
     spells = groupby(map(at, reversed(range(horizon))), id) if at and horizon else None
     induction = None
     for given, count in (_counted(group) for _, group in spells) if spells else [(at(0) if at else mdp, horizon)]:
-        model = as_mdp(given) if discount is None else as_mdp(given).replace(discount=discount)
+        model = as_model(given, discount)
         induction = induction or _Induction(model, horizon, terminal, first_only)
         induction.back_up(model, count, threads, device)
     assert induction
@@ -92,7 +95,7 @@ def _counted(group: Any) -> tuple[Any, int]:
 class _Induction:
     """Works back from the last stage, a spell of stages at a time. Values are rewards until the end."""
 
-    def __init__(self, mdp: MDP, horizon: int, terminal: Any, first_only: bool) -> None:
+    def __init__(self, mdp: Any, horizon: int, terminal: Any, first_only: bool) -> None:
         self.latest, self.stage, self.first_only, self.error, self.worst = mdp, horizon, first_only, 0.0, 0.0
         kept = min(horizon, 1) if first_only else horizon
         check_table_size((kept + 1, mdp.n_states), "pass first_only=True")
@@ -101,12 +104,12 @@ class _Induction:
         self.last, finite = self.values[-1], np.isfinite(self.values[-1])
         self.finite, self.size = bool(finite.all()), float(np.abs(self.last).max(where=finite, initial=0))
 
-    def back_up(self, mdp: MDP, stages: int, threads: int | None, device: str) -> None:
+    def back_up(self, mdp: Any, stages: int, threads: int | None, device: str) -> None:
         if (mdp.n_states, mdp.minimize) != (self.latest.n_states, self.latest.minimize):
             raise ModelError(
                 f"stage {self.stage - 1} has {mdp!r}, unlike the last; give all the same states and minimize="
             )
-        stop = self.stage - stages
+        stop, mdp = self.stage - stages, mdp if self.finite else as_mdp(mdp)
         with on_device(operator_of(mdp, None, threads), device) as operator:
             while self.stage > stop:
                 count = min(self.stage - stop, BATCH_WORK // (4 * operator.work) + 1) if self.finite else 1

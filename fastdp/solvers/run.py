@@ -148,8 +148,9 @@ class Run:
         with self.bar:
             best = self._round(operator, method, None if initial is None else operator.vector(initial))
             while not best.error <= self.goal.aim(best.least_size):
-                if self.capped:
-                    self.fail(best.error)
+                if self.capped or not operator.can_recentre:
+                    if self.capped or not best.error <= self.goal.limit(best.least_size):
+                        self.fail(best.error)
                     break
                 self._offset, self._offset_size = best.values, best.size
                 rest = operator.recentre(best.values, best.error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,13 +14,17 @@ import numpy as np
 
 from fastdp.errors import ModelError
 from fastdp.kernels.episodes import player
-from fastdp.kernels.jit import NO_NUMBERS, NONE, PAUSE_WORK, Array, all_threads, frozen
+from fastdp.kernels.jit import NO_NUMBERS, NONE, PAUSE_WORK, Array, frozen
 from fastdp.kernels.worlds import Stored
+from fastdp.model.dynamics import Dynamics
 from fastdp.model.inputs import check_count, optional_count
-from fastdp.model.mdp import MDP, as_mdp
-from fastdp.model.policies import Policy, actions_of, check_table_size, read_policy
+from fastdp.model.listing import as_mdp
+from fastdp.model.mdp import MDP
+from fastdp.model.policies import Policy, actions_of, check_table_size, read_choice, read_free_policy, read_policy
+from fastdp.model.sampled import SampledDynamics, label_of, words_of
 from fastdp.model.sampler import random_generator
 from fastdp.model.targets import read_start
+from fastdp.solvers.facade import thread_count
 from fastdp.solvers.horizon import HorizonSolution
 
 LONGEST = 1_000_000  # steps in an episode, by default
@@ -80,55 +84,50 @@ def simulate(
         trajectories: Keep each episode's states, actions and rewards.
         threads: How many to use; all by default.
     """
-    mdp, rng = as_mdp(mdp), random_generator(seed)
-    episodes, max_steps = (
+    mdp, rng = mdp if isinstance(mdp, Dynamics) else as_mdp(mdp), random_generator(seed)
+    episodes, cap = (
         check_count(optional_count(episodes, "episodes"), "episodes"),
         optional_count(max_steps, "max_steps"),
     )
     start = mdp.states[0] if start is None else start
-    starts = (
-        np.full(episodes, mdp.index(start))
-        if mdp.has_state(start)
-        else rng.choice(mdp.n_states, episodes, p=read_start(mdp, start))
-    )
-    enough = math.ceil(math.log(NEGLIGIBLE) / math.log(max(mdp.discount, NEGLIGIBLE))) if mdp.discount < 1 else math.inf
-    plan, sums, resting = np.empty((0, 0), np.int64), NO_NUMBERS, np.empty(0, bool)
-    if isinstance(policy, HorizonSolution):
-        plan, enough = _read_plan(mdp, policy), policy.horizon
-        max_steps = min(max_steps or policy.horizon, policy.horizon)
+    if mdp.has_state(start):
+        starts = np.tile(_words(mdp, start), (episodes, 1))
     else:
-        followed = read_policy(mdp, policy)
-        resting = _resting(mdp, followed) if max_steps is None else resting
-        if followed.weights is None:
-            plan = actions_of(mdp, followed.pairs)[None]
-        else:
-            sums = followed.running_sums(mdp.storage)
-    steps = int(min(enough, LONGEST)) if max_steps is None else max_steps
-    world = Stored(np.empty(0, np.int32), mdp.sampler, sums, NO_NUMBERS, 0, 0)
+        drawn, places = np.unique(rng.choice(mdp.n_states, episodes, p=read_start(mdp, start)), return_inverse=True)
+        starts = np.array([_words(mdp, mdp.states[state]) for state in drawn.tolist()])[places]
+    enough = math.ceil(math.log(NEGLIGIBLE) / math.log(max(mdp.discount, NEGLIGIBLE))) if mdp.discount < 1 else math.inf
+    if staged := isinstance(policy, HorizonSolution):
+        enough, cap = policy.horizon, min(cap or policy.horizon, policy.horizon)
+    steps, seed = cap or int(min(enough, LONGEST)), int(rng.integers(2**62))
     returns, lengths, ended = np.empty(episodes), np.empty(episodes, np.int64), np.empty(episodes, bool)
-    fixed = world, frozen(plan, np.int64), frozen(resting), frozen(starts, np.int64), int(rng.integers(2**62))
+    episodes_of = _Player(mdp, policy, cap is None, trajectories, rng)
 
-    def play(*record: Array) -> None:
-        _in_threads(fixed, (steps, mdp.discount), (returns, lengths, ended, *record), episodes, threads)
+    def play(offsets: Array, room: int) -> list[Array]:
+        record = [np.empty((room, starts.shape[1]), np.uint64), np.empty(room, np.int64), np.empty(room)]
+        episodes_of.play(starts, seed, (steps, mdp.discount), (returns, lengths, ended, offsets, *record), threads)
+        return record
 
-    play(*(np.empty(0, kind) for kind in (np.int64, np.int64, np.int64, float)))
+    play(np.empty(0, np.int64), 0)
     kept = None
     if trajectories:  # the lengths are now known, and the same seeds play the same episodes
         offsets = np.append(0, (lengths + 1).cumsum())
         check_table_size((int(offsets[-1]),), "keep the trajectories of fewer or shorter episodes")
-        kept = Trajectories(mdp, offsets, *(np.empty(offsets[-1], kind) for kind in (np.int64, np.int64, float)))
-        play(offsets, kept.states, kept.actions, kept.rewards)
-    complete = steps >= enough and (max_steps is None or isinstance(policy, HorizonSolution))
+        kept = Trajectories(mdp, offsets, *play(offsets, int(offsets[-1])))
+    complete = steps >= enough and (max_steps is None or staged)
     return Simulation(
         mdp.sign * returns + 0.0, lengths, ended, np.int64(0 if complete else episodes - ended.sum()), kept
     )
+
+
+def _words(mdp: Any, state: Any) -> Array:
+    return words_of(mdp, state) if isinstance(mdp, Dynamics) else np.array([mdp.index(state)], np.uint64)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectories(Sequence[Trajectory]):
     """Held flat, and put into labels when one is asked for."""
 
-    mdp: MDP
+    mdp: Any
     offsets: Array
     states: Array
     actions: Array
@@ -141,17 +140,91 @@ class Trajectories(Sequence[Trajectory]):
         if isinstance(episode := range(len(self))[episode], range):
             return [self[one] for one in episode]
         mdp, (first, stop) = self.mdp, self.offsets[episode : episode + 2]
-        states = [mdp.states[state] for state in self.states[first:stop].tolist()]
+        states = [
+            label_of(mdp.shape, words) if isinstance(mdp, Dynamics) else mdp.states[words[0]]
+            for words in self.states[first:stop]
+        ]
         actions = [mdp.actions[action] for action in self.actions[first : stop - 1].tolist()]
         return Trajectory(states, actions, mdp.sign * self.rewards[first : stop - 1] + 0.0)
 
 
-def _read_plan(mdp: MDP, solution: HorizonSolution) -> Array:
-    if len(solution.policy) != solution.horizon or solution.horizon == 0:
-        raise ModelError("the solution does not have a policy for every stage; solve without first_only=True")
-    for row in solution.policy:
-        read_policy(mdp, row)
-    return solution.policy
+class _Player:
+    """A policy, as the kernel follows it: by a table of actions, by running sums, or by asking Python."""
+
+    def __init__(self, mdp: Any, policy: Any, rests: bool, remembers: bool, rng: np.random.Generator) -> None:
+        self.mdp, self.plan, self.sums, self.resting = mdp, np.empty((0, 0), np.int64), NO_NUMBERS, np.empty(0, bool)
+        self._choose: Any = None
+        self._rng, self._asked = rng, list[int]()
+        self.remembers = remembers
+        if isinstance(policy, HorizonSolution):
+            if len(policy.policy) != policy.horizon or policy.horizon == 0:
+                raise ModelError("the solution does not have a policy for every stage; solve without first_only=True")
+            for row in policy.policy:
+                (read_policy if isinstance(mdp, MDP) else read_free_policy)(mdp, row)
+            self.plan = policy.policy
+        elif isinstance(mdp, MDP):
+            followed = read_policy(mdp, policy)
+            self.resting = _resting(mdp, followed) if rests else self.resting
+            if followed.weights is None:
+                self.plan = actions_of(mdp, followed.pairs)[None]
+            else:
+                self.sums = followed.running_sums(mdp.storage)
+        elif callable(policy) or isinstance(policy, Mapping):
+            self._choose = policy if callable(policy) else policy.get
+        elif (array := read_free_policy(mdp, policy)).ndim == 1:
+            self.plan = actions_of(mdp, array)[None]
+        else:
+            self._choose = lambda state: array[mdp.index(state)]
+
+    def play(
+        self, starts: Array, seed: int, rules: tuple[int, float], outputs: tuple[Array, ...], threads: int | None
+    ) -> None:
+        fixed, halt = (frozen(self.plan, np.int64), frozen(self.resting), frozen(starts), seed), threading.Event()
+        # A Python policy may have randomness of its own, so a second playing repeats its first answers.
+        self._replay = iter(self._asked) if len(outputs[3]) else None
+
+        def work(first: int, stop: int, once: bool = False) -> int:
+            (world, _), words = self._world(), np.zeros(starts.shape[1] + 24, np.uint64)[8:]
+            while first < stop and not halt.is_set():
+                first = player(world.__class__)(
+                    world, *fixed, first, stop, *rules, words, *outputs, PAUSE_WORK // (40 if once else 4)
+                )
+                if once:
+                    break
+            return first
+
+        begun, threads = work(0, len(starts), once=True), 1 if self._choose else thread_count(threads)
+        cuts = np.linspace(begun, len(starts), threads + 1).astype(int).tolist()  # a small job is over by now
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                others = [pool.submit(work, *part) for part in pairwise(cuts[1:]) if part[0] < part[1]]
+                work(*cuts[:2])
+                for other in others:
+                    other.result()
+            finally:
+                halt.set()
+
+    def _world(self) -> tuple[Any, Any]:
+        """Also return what must live as long as it does."""
+        if isinstance(self.mdp, MDP):
+            return Stored(np.empty(0, np.int32), self.mdp.sampler, self.sums, NO_NUMBERS, 0, 0), None
+        own = SampledDynamics(self.mdp, (0, 0, 0, 0))
+        return own.world(ask_action=self._choose and (lambda _: self._ask(label_of(self.mdp.shape, own.asked)))), own
+
+    def _ask(self, state: Any) -> int:
+        if self._replay:
+            return next(self._replay)
+        assert self._choose
+        action = read_choice(self.mdp, chosen := self._choose(state))
+        if isinstance(action, np.ndarray) and action.min() >= 0 and abs(action.sum() - 1) <= 1e-6:
+            action = int(action.cumsum().searchsorted(self._rng.random() * action.cumsum()[-1], "right"))
+        if not isinstance(action, int):
+            raise ModelError(
+                f"state {state!r}: the policy gives {chosen!r}; give an action, or {self.mdp.n_actions} probabilities"
+            )
+        if self.remembers:
+            self._asked.append(action)
+        return action
 
 
 def _resting(mdp: MDP, policy: Policy) -> Array:
@@ -164,32 +237,3 @@ def _resting(mdp: MDP, policy: Policy) -> Array:
     rests = (sampler.successors[first] == owners) & (sampler.cumulative[first] == 1) & (sampler.rewards[pairs] == 0)
     resting[states], resting[owners[~rests]] = True, False
     return resting
-
-
-def _in_threads(
-    fixed: tuple[Any, ...], rules: tuple[int, float], outputs: tuple[Array, ...], episodes: int, threads: int | None
-) -> None:
-    play, halt = player(fixed[0].__class__), threading.Event()
-
-    def work(first: int, stop: int, once: bool = False) -> int:
-        words = np.zeros(16, np.uint64)[8:]
-        while first < stop and not halt.is_set():
-            first = play(*fixed, first, stop, *rules, words, *outputs, PAUSE_WORK // (40 if once else 1))
-            if once:
-                break
-        return first
-
-    begun = work(0, episodes, once=True)  # a small job is over before a thread would have started
-    cuts = (
-        np.linspace(begun, episodes, min(optional_count(threads, "threads") or all_threads(), all_threads()) + 1)
-        .astype(int)
-        .tolist()
-    )
-    with ThreadPoolExecutor(len(cuts)) as pool:
-        try:
-            others = [pool.submit(work, *part) for part in pairwise(cuts[1:]) if part[0] < part[1]]
-            work(*cuts[:2])
-            for other in others:
-                other.result()
-        finally:
-            halt.set()

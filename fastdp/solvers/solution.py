@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastdp.errors import ModelError, extra
 from fastdp.kernels.accurate import UNIT
 from fastdp.kernels.jit import Array
+from fastdp.model.dynamics import Dynamics
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import check_table_size
+from fastdp.model.stage import Block
+from fastdp.model.storage import Storage
+from fastdp.operators.free import FreeOperator
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +38,43 @@ class Scoring(NamedTuple):
     sign: float  # turns them into the numbers reported
 
 
+class Plan:
+    """What every kind of answer can do."""
+
+    mdp: Any
+    policy: Array
+
+    def _numbers(self) -> dict[str, Array]:
+        raise NotImplementedError
+
+    def action(self, state: Any) -> Any:
+        """Return the policy's action, or None in a terminal state."""
+        return self.mdp.action_label(self.policy[self.mdp.index(state)])
+
+    def columns(self) -> dict[str, list[Any]]:
+        """Return a table of states, values and actions, in the user's labels."""
+        numbers = {name: column.ravel().tolist() for name, column in self._numbers().items()}
+        labels = {action: self.mdp.action_label(action) for action in np.unique(self.policy).tolist()}
+        states = list(self.mdp.states) * (self.policy.size // self.mdp.n_states)
+        return {"state": states, **numbers, "action": list(map(labels.__getitem__, self.policy.ravel().tolist()))}
+
+    def to_frame(self) -> Any:
+        """Return `columns()` as a pandas table. Actions that are plain numbers are -1 in a terminal state."""
+        numbered = {"action": self.policy.ravel()} if isinstance(self.mdp.actions, range) else {}
+        return extra("pandas", "pandas").DataFrame(self.columns() | numbered)
+
+    def save(self, path: Any) -> None:
+        """Write the answer and its model for `fastdp.load`; or, to .csv, .tsv or .xlsx, its `columns()`."""
+        from fastdp.formats import save
+
+        save(self, path)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution:
+class Solution(Plan):
     """Values with a true bound on their error, and a policy. With `minimize=True` all are costs."""
 
-    mdp: MDP
+    mdp: Any  # an `MDP`, or a `Dynamics` that was solved matrix-free
     values: Array  # float64 (states,)
     policy: Array  # int64 (states,); -1 where there is nothing to choose from
     error_bound: float  # max |values - true values| is at most this, rounding included
@@ -62,50 +99,66 @@ class Solution:
     def value(self, state: Any) -> float:
         return float(self.values[self.mdp.index(state)])
 
-    def action(self, state: Any) -> Any:
-        """Return the policy's action, or None in a terminal state."""
-        action = int(self.policy[self.mdp.index(state)])
-        return None if action < 0 else self.mdp.actions[action]
-
     def optimal_actions(self, state: Any) -> list[Any]:
         """List every action within twice the bound of the best. No truly optimal action is left out."""
         if self.policy[self.mdp.index(state)] < 0:
             return []
-        pairs, q = self._q(self.mdp.index(state))
-        rounding = (6 * self.mdp.storage.rows.width + 32) * UNIT * abs(q.max()) if np.isfinite(q.max()) else 0.0
-        errors = self.mdp.storage.errors[pairs] if self.mdp.storage.slack else 0.0
+        storage, actions, q, errors = self._q(self.mdp.index(state))
+        rounding = (6 * storage.rows.width + 32) * UNIT * abs(q.max()) if np.isfinite(q.max()) else 0.0
         near = q + errors >= (q - errors).max() - min(2 * self.error_bound + rounding, 1e308)
-        return [self.mdp.actions[action] for action in self.mdp.origin.actions[pairs][near].tolist()]
+        return [self.mdp.actions[action] for action in actions[near].tolist()]
 
     def q_values(self, state: Any = None) -> Array:
         """Return the (states, actions) table, or one state's row. An absent action has the worst infinity."""
-        mdp = self.mdp
+        mdp, sign = self.mdp, self.scoring.sign
         shape = (mdp.n_states, mdp.n_actions) if state is None else (mdp.n_actions,)
         check_table_size(shape, "pass a state, or use optimal_actions")
-        pairs, q = self._q(None if state is None else mdp.index(state))
-        table, actions = np.full(shape, -self.scoring.sign * np.inf), mdp.origin.actions[pairs]
-        table[(mdp.storage.pair_states(), actions) if state is None else actions] = self.scoring.sign * q + 0.0
+        table = np.full(shape, -sign * np.inf)
+
+        def fill(first: int, storage: Storage, actions: Array, q: Array, errors: Any) -> None:
+            table[(first + storage.pair_states(), actions) if state is None else actions] = sign * q + 0.0
+
+        if state is None and isinstance(mdp, Dynamics):
+            later = self._later
+            mdp.map_blocks(mdp.stages[0], lambda block: fill(block.first, *_score(block, later)), None)
+        else:
+            fill(0, *self._q(None if state is None else mdp.index(state)))
         return table
 
-    def to_frame(self) -> Any:
-        """Return a pandas table with the columns state, value and action."""
-        try:
-            import pandas
-        except ImportError:
-            raise ImportError("to_frame needs pandas: pip install pandas") from None
-        return pandas.DataFrame({"state": np.arange(self.mdp.n_states), "value": self.values, "action": self.policy})
+    def _numbers(self) -> dict[str, Array]:
+        return {"value": self.values}
 
-    def _q(self, state: int | None) -> tuple[slice, Array]:
-        """Return the pairs of one state or of all, and their values as rewards."""
-        storage, (rewards, discount, sign) = self.mdp.storage, self.scoring
+    @cached_property
+    def _later(self) -> Array:
+        if not isinstance(self.mdp, Dynamics):
+            raise ModelError("the model was solved matrix-free, and was not saved; solve it again with initial=this")
+        return FreeOperator(self.mdp, None).after_decision(self.scoring.sign * self.values)
+
+    def _q(self, state: int | None) -> tuple[Storage, Array, Array, Any]:
+        """For the pairs of one state or of all: their storage, actions, values as rewards, and rewards' errors."""
+        mdp, (rewards, discount, sign) = self.mdp, self.scoring
+        if not isinstance(mdp, MDP):
+            later, first = self._later, state or 0
+            return _score(mdp.reader(mdp.stages[0], 1)(first, first + 1), later)
+        storage = mdp.storage
         pairs = slice(None) if state is None else slice(*storage.state_ptr[state : state + 2].tolist())
         expected = storage.expect(self.values, None if state is None else np.arange(pairs.start, pairs.stop))
         with np.errstate(invalid="ignore"):  # under `until`, any chance of never arriving outweighs an endless gain
             q = rewards[pairs] + sign * discount * expected
-        return pairs, np.where(np.isnan(q), -np.inf, q)
+        return (
+            storage,
+            mdp.origin.actions[pairs],
+            np.where(np.isnan(q), -np.inf, q),
+            storage.errors[pairs] if storage.slack else 0.0,
+        )
 
     def __repr__(self) -> str:
         return (
             f"Solution({self.mdp.n_states:,} states, error_bound={self.error_bound:.1e}, "
             f"iterations={self.iterations:,}, method={self.method!r})"
         )
+
+
+def _score(block: Block, later: Array) -> tuple[Storage, Array, Array, Array]:
+    part = block.storage
+    return part, block.actions, part.rewards + part.rows.matrix(len(later)) @ later, part.errors

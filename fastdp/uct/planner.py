@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import time
 from collections.abc import Iterable, Sequence
@@ -15,10 +16,13 @@ from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array, all_threads
 from fastdp.kernels.search import JOB
 from fastdp.kernels.tree import MOST_ACTIONS, Rules
+from fastdp.model.dynamics import Dynamics
 from fastdp.model.inputs import optional_count, optional_number
-from fastdp.model.mdp import MDP, as_mdp
+from fastdp.model.listing import as_mdp
+from fastdp.model.mdp import MDP
 from fastdp.model.sampler import random_generator
 from fastdp.uct.arena import Arena
+from fastdp.uct.dynamic import DynamicWorld
 from fastdp.uct.hosted import METHODS, HostedWorld
 from fastdp.uct.live import LiveEnvironment, LiveWorld
 from fastdp.uct.nodes import MCTSNode, Tree, find
@@ -188,7 +192,11 @@ def _world(model: Any, options: Options) -> World:
         world = LiveWorld(model, *plugged)
     elif all(hasattr(model, name) for name in METHODS):
         world = HostedWorld(model, options.players, *plugged)
-    elif isinstance(model, MDP) or hasattr(model, "nS"):
+    elif isinstance(model, Dynamics) and all(
+        one is None or inspect.isfunction(getattr(one, "py_func", one)) for one in plugged
+    ):
+        world = DynamicWorld(model, *plugged)
+    elif isinstance(model, MDP | Dynamics) or hasattr(model, "nS"):
         world = StoredWorld(as_mdp(model), *plugged)
     elif hasattr(model, "action_space"):
         raise ModelError("to search a Gymnasium environment, give Simulator.from_env(env) or MDP.from_gymnasium(env)")

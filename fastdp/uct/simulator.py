@@ -3,30 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property, lru_cache
-from itertools import count
+from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
 
 from fastdp.errors import ModelError
 from fastdp.kernels.generators import GENERATOR, addresses, generator_at
-from fastdp.kernels.jit import Array, Kernel
-from fastdp.kernels.sampling import below
+from fastdp.kernels.jit import Array
 from fastdp.kernels.tree import MOST_ACTIONS
-from fastdp.kernels.worlds import any_action
-from fastdp.model.compiling import adapter, compile_function, constant, parameters
+from fastdp.model.compiling import NUMBER, adapter, compile_function, compile_typed, constant, parameters
 from fastdp.model.inputs import check_count, check_discount
+from fastdp.model.sampled import Sampled
 from fastdp.model.sampler import random_generator
 from fastdp.uct.layout import Layout
 from fastdp.uct.live import LiveEnvironment
 from fastdp.uct.world import World
-
-NUMBER = types.Boolean | types.Integer | types.Float
-BLIND_TRIES = 4  # random actions that a rollout tests before it lists the legal ones
-_serial_numbers = count()
 
 
 class Simulator:
@@ -63,12 +57,7 @@ class Simulator:
         self._start = self._layout.encode(start)
         if deterministic and len(parameters(step, "step")) > 2:
             raise ModelError("step takes a random generator, so it is not deterministic; drop one of the two")
-        self._legal = self._function(legal, "legal", NUMBER, types.int64) if legal else constant(True)
-        self._player = (
-            self._function(current_player, "current_player", types.Boolean | types.Integer) if current_player else None
-        )
-        self._take = self._taker(step)
-        self._world_class = lru_cache(16)(self._make_world_class)
+        self._sampled = self._compile(step, legal, current_player)
 
     @staticmethod
     def from_env(env: Any, get_state: Any = None, set_state: Any = None, *, discount: float = 1.0) -> LiveEnvironment:
@@ -95,7 +84,7 @@ class Simulator:
         row, rng = self._layout.encode(state), random_generator(rng)
         if not isinstance(action, Integral) or action not in self._actions_of(row):
             raise ModelError(f"action {action!r} is not legal in state {state!r}; choose among {self._actions_of(row)}")
-        reward, done, _ = self._take(row, int(action), addresses(rng))
+        reward, done, _ = self._take(row, int(action), rng)
         return self._layout.decode(row), reward, done
 
     def state_after(self, actions: Iterable[int], rng: Any = None) -> Any:
@@ -110,115 +99,50 @@ class Simulator:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.n_actions:,} actions, players={self.players}, discount={self.discount})"
 
-    def _function(self, function: Any, role: str, returns: Any, *more: Any) -> Kernel:
-        compiled, result = compile_function(function, role, self._layout.kind, *more)
-        if not isinstance(result, returns):
-            raise ModelError(
-                f"{role} returns {result}; make it return {'a number' if returns is NUMBER else 'an integer'}"
-            )
-        return compiled
-
-    def _taker(self, step: Any) -> Kernel:
-        """Compile `take(words, action, generator's addresses)`, which is `worlds.advance`."""
-        random = len(parameters(step, "step")) > 2
-        compiled, result = compile_function(step, "step", self._layout.kind, types.int64, *[GENERATOR] * random)
+    def _compile(self, step: Any, legal: Any, current_player: Any) -> Sampled:
+        layout, random, alternate = self._layout, len(parameters(step, "step")) > 2, self.players == 2
+        compiled, result = compile_function(step, "step", layout.kind, types.int64, *[GENERATOR] * random)
         if not (
             isinstance(result, types.BaseTuple)
             and len(result) == 3
             and all(isinstance(one, NUMBER) for one in result.types[1:])
         ):
             raise ModelError(f"step returns {result}; make it return (next_state, reward, done) on every path")
-        if mismatch := self._layout.mismatch(result[0]):
+        if mismatch := layout.mismatch(result[0]):
             raise ModelError(f"step returns a state with {mismatch}")
-        read, write, player, alternate = self._layout.read, self._layout.write, self._player, self.players == 2
-        step = compiled if random else adapter(lambda state, action, rng: compiled(state, action))
+        read, write, step = (
+            layout.read,
+            layout.write,
+            compiled if random else adapter(lambda state, action, rng: compiled(state, action)),
+        )
+        allowed = compile_typed(legal, "legal", NUMBER, layout.kind, types.int64) if legal else constant(True)
+        player = current_player and compile_typed(
+            current_player, "current_player", types.Boolean | types.Integer, layout.kind
+        )
 
-        def in_turn(words: Array, action: int, rng: Any) -> tuple[float, bool, float]:
-            state, reward, done = step(read(words), action, generator_at(rng))
+        @adapter
+        def in_turn(words: Array, action: int, stream: Array, context: Any) -> tuple[float, bool, float]:
+            state, reward, done = step(read(words), action, generator_at(context[0]))
             write(words, state)
             return np.float64(reward), bool(done), -1.0 if alternate else 1.0
 
-        take = adapter(in_turn)
-        if player is None:
-            return take
-
-        def by_player(words: Array, action: int, rng: Any) -> tuple[float, bool, float]:
+        @adapter
+        def by_player(words: Array, action: int, stream: Array, context: Any) -> tuple[float, bool, float]:
             mover = player(read(words))
             if mover != 0 and mover != 1:
                 raise ModelError("current_player gave a number other than 0 or 1")
-            reward, done, _ = take(words, action, rng)
+            reward, done, _ = in_turn(words, action, stream, context)
             return 0.0 - reward if mover else reward, done, 1.0 if done or player(read(words)) == mover else -1.0
 
-        return adapter(by_player)
-
-    @cached_property
-    def _list(self) -> Kernel:
-        read, legal, n_actions = self._layout.read, self._legal, self.n_actions
-
-        def list_legal(words: Array, out: Array) -> int:
-            state, found = read(words), np.uint64(0)
-            for action in range(n_actions):
-                out[found] = action
-                found += np.uint64(bool(legal(state, action)))
-            return int(found)
-
-        return adapter(list_legal)
+        allows = adapter(lambda words, action, context: bool(allowed(read(words), action)))
+        return Sampled(read, layout.kind, self.n_actions, by_player if player else in_turn, allows)
 
     def _actions_of(self, row: Array) -> list[int]:
         out = np.empty(self.n_actions, np.int32)
-        return out[: self._list(row, out)].tolist()
+        return out[: self._sampled.list_legal(row, out, ((0, 0, 0, 0), 1.0))].tolist()
 
-    def _make_world_class(self, rollout: Any, leaf_value: Any) -> type:
-        read, legal, n_actions, take, list_legal = (
-            self._layout.read,
-            self._legal,
-            self.n_actions,
-            self._take,
-            self._list,
-        )
-        allows = adapter(lambda words, action: bool(legal(read(words), action)))
-        value = self._function(leaf_value, "leaf_value", NUMBER) if leaf_value else constant(0.0)
-        worth = adapter(lambda words: np.float64(value(read(words))))
-
-        class Compiled(NamedTuple):
-            legal: Array
-            rng: tuple[int, ...]
-
-            def list_actions(self, state: Array) -> int:
-                return np.int64(list_legal(state, self.legal))  # type: ignore[return-value]
-
-            def advance(self, state: Array, action: int, stream: Array) -> tuple[float, bool, float]:
-                return take(state, action, self.rng)
-
-            def pick(self, state: Array, stream: Array) -> int:
-                for _ in range(BLIND_TRIES):
-                    action = below(stream, n_actions)
-                    if allows(state, action):
-                        return action
-                return any_action(self, state, stream)
-
-        if leaf_value:
-            Compiled.worth = lambda self, state: worth(state) if list_legal(state, self.legal) else 0.0  # type: ignore[attr-defined]
-        if rollout:
-            random = len(parameters(rollout, "rollout")) > 1
-            policy = self._function(rollout, "rollout", types.Integer, *[GENERATOR] * random)
-            choose = adapter(
-                (lambda words, rng: policy(read(words), generator_at(rng)))
-                if random
-                else lambda words, rng: policy(read(words))
-            )
-
-            def pick(self: Compiled, state: Array, stream: Array) -> int:
-                if not list_legal(state, self.legal):
-                    return -1
-                action = np.int64(choose(state, self.rng))
-                if not (0 <= action < n_actions and allows(state, action)):
-                    raise ModelError("rollout gave an action that is not legal; make it choose among the legal ones")
-                return action  # type: ignore[return-value]
-
-            Compiled.pick = pick  # type: ignore[method-assign]
-        Compiled.__name__ = f"Compiled{next(_serial_numbers)}"  # numba tells named tuples apart by name
-        return Compiled
+    def _take(self, row: Array, action: int, rng: np.random.Generator) -> tuple[float, bool, float]:
+        return self._sampled.take(row, action, row, (addresses(rng), 1.0))
 
 
 class SimulatedWorld(World):
@@ -229,10 +153,10 @@ class SimulatedWorld(World):
         for function, role in ((rollout, "rollout"), (leaf_value, "leaf_value")):
             if function is not None:
                 parameters(function, role)
-        self._class = simulator._world_class(rollout, leaf_value)
+        self._class = simulator._sampled.world_class(rollout, leaf_value)
 
     def compiled(self, rng: np.random.Generator) -> Any:
-        return self._class(np.empty(self.widest + 32, np.int32), addresses(rng))
+        return self._class(np.empty(self.widest + 32, np.int32), (addresses(rng), 1.0), 0, np.empty(0, np.uint64))
 
     def encode(self, state: Any) -> Array:
         return self._layout.encode(state)
@@ -245,7 +169,7 @@ class SimulatedWorld(World):
 
     def after(self, row: Array, action: int) -> tuple[Array, bool]:
         row = row.copy()
-        return row, self._simulator._take(row, action, addresses(self._viewing))[1]
+        return row, self._simulator._take(row, action, self._viewing)[1]
 
     @cached_property
     def _viewing(self) -> np.random.Generator:

@@ -1,7 +1,6 @@
 """Search an `MDP` by sampling its rows."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from fastdp.errors import ModelError
 from fastdp.kernels.jit import NO_NUMBERS, Array, frozen
 from fastdp.kernels.sampling import draw_once
 from fastdp.kernels.worlds import Stored
+from fastdp.model.labels import number_of
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import read_policy, read_values
 from fastdp.uct.world import World
@@ -30,10 +30,7 @@ class StoredWorld(World):
         if rollout is not None and not callable(rollout):
             self._policy = read_policy(mdp, rollout).running_sums(mdp.storage)
         if leaf_value is not None and not callable(leaf_value):
-            given = (
-                [leaf_value.get(state, 0.0) for state in mdp.states] if isinstance(leaf_value, Mapping) else leaf_value
-            )
-            self._values = frozen(read_values(mdp, given, "leaf_value"))
+            self._values = frozen(read_values(mdp, leaf_value, "leaf_value"))
 
     def compiled(self, rng: np.random.Generator) -> Stored:
         addresses = (0 if ask is None else id(ask) for ask in self._asks)
@@ -42,9 +39,8 @@ class StoredWorld(World):
     def _ask_action(self, index: int) -> int:
         state, legal = self.mdp.states[index], self.legal(np.array([index]))
         chosen = self._rollout(state)
-        for action in legal:
-            if np.ndim(chosen) == np.ndim(self.mdp.actions[action]) and self.mdp.actions[action] == chosen:
-                return action
+        if (action := number_of(self.mdp.actions, chosen)) in legal:
+            return action
         raise ModelError(f"state {state!r}: rollout gave {chosen!r}; give one of {self.labels(NO_NUMBERS, legal)}")
 
     def _ask_value(self, index: int) -> float:

@@ -1,0 +1,330 @@
+"""Compile one function of a `Dynamics`, and list its outcomes for a block of states.
+
+`_lister` makes the only loop that solving compiles around the user's code. Stored and matrix-free backups both
+read its blocks, with the kernels that every model uses.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from fastdp.errors import ModelError
+from fastdp.kernels.accurate import TINY, UNIT
+from fastdp.kernels.build import ROW_SUM_TOLERANCE
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, OPTIONS, Array, Kernel
+from fastdp.model.compiling import NUMBER, adapter, compile_function, parameters, result_type
+from fastdp.model.inputs import check_count
+from fastdp.model.labels import Grid
+from fastdp.model.storage import Rows, Storage
+
+Shape = int | tuple[int, ...]
+# What each kind of function takes after the state, and where its result has (probability, next state, reward, done).
+KINDS = {
+    "step": (("action", "event"), ("out[0]", "out[1]", "out[2]", "out[3]"), "(probability, next_state, reward, done)"),
+    "decide": (("action",), ("1.0", "out[0]", "out[1]", "False"), "(post_state, reward)"),
+    "chance": (("event",), ("out[0]", "out[1]", "out[2]", "False"), "(probability, next_state, reward)"),
+}
+
+
+def read_shape(given: Any, name: str) -> Shape:
+    if isinstance(given, Sequence | np.ndarray) and len(given):
+        return tuple(check_count(size, f"each size in {name}", most=2**62) for size in given)
+    return check_count(given, name, most=2**62)
+
+
+def labels_of(shape: Shape) -> range | Grid:
+    return Grid(shape) if isinstance(shape, tuple) else range(shape)
+
+
+def sizes_of(shape: Shape) -> tuple[int, ...]:
+    return shape if isinstance(shape, tuple) else (shape,)
+
+
+def _spelt(shape: Shape, number: str) -> str:
+    """Source that turns a number into its label. The sizes are constants, which makes dividing by them cheap."""
+    if isinstance(shape, int):
+        return number
+    digits = (
+        f"int64(uint64({number}) // uint64({math.prod(shape[axis + 1 :])}) % uint64({size}))"
+        for axis, size in enumerate(shape)
+    )
+    return f"({', '.join(digits)},)"
+
+
+def compiled_source(source: str, **scope: Any) -> Any:
+    """Tuples of a given length can be taken apart and built only by code that is written for that length."""
+    scope |= {"int64": np.int64, "uint64": np.uint64, "float64": np.float64, "__name__": __name__}
+    exec(source, scope)
+    return adapter(scope["function"], no_cpython_wrapper=True)
+
+
+class Block(NamedTuple):
+    """The present pairs of some states in a row. A successor `s + n`, where n counts the targets, ends in s."""
+
+    first: int
+    storage: Storage
+    actions: Array
+
+    def copy(self) -> Block:
+        old = self.storage
+        rows = Rows(*(array.copy() for array in old.rows.arrays), old.rows.width, NO_NUMBERS)
+        storage = Storage(
+            old.state_ptr.copy(), old.rewards.copy(), NO_INDICES, rows, old.ends, old.slack, old.errors.copy()
+        )
+        return Block(self.first, storage, self.actions.copy())
+
+
+class Stage:
+    """A function from a state of `source`, an action and an event to an outcome in `target`."""
+
+    def __init__(
+        self, function: Any, kind: str, source: Shape, target: Shape, actions: Shape, events: Shape, params: Any
+    ) -> None:
+        self.kind, self.source, self.target, self.actions, self.events = kind, source, target, actions, events
+        self.n_states, self.n_targets, self.n_actions, self.n_events = (
+            math.prod(sizes_of(one)) for one in (source, target, actions, events)
+        )
+        if self.n_actions > 2**31 - 1 or self.n_events > 2**31 - 1:
+            raise ModelError(
+                f"there are {self.n_actions:,} actions and {self.n_events:,} events, and the limit for each is {2**31 - 1:,}"
+            )
+        taken, self._parts, form = KINDS[kind]
+        shapes = {"state": source, "action": actions, "event": events}
+        self._names = ["state", *taken, *["params"] * (len(parameters(function, kind)) > 1 + len(taken))]
+        self.states, self.takes_params, self._remembered = labels_of(source), "params" in self._names, dict[str, Any]()
+        if self.takes_params and params is None:
+            raise ModelError(f"{kind} takes {len(self._names)} arguments; give params=, or drop the last")
+        arguments = [numba.typeof(labels_of(shapes[name])[0] if name in shapes else params) for name in self._names]
+        self._arguments = arguments
+        self.function, result = compile_function(function, kind, *arguments)
+        self._check_result(result, form)
+
+    def check_params(self, params: Any) -> None:
+        if self.takes_params:
+            self._check_result(
+                result_type(self.function, self.kind, *self._arguments[:-1], numba.typeof(params)), KINDS[self.kind][2]
+            )
+
+    def remember(self, name: str, make: Callable[[], Any]) -> Any:
+        """Keep something compiled around this function, for every model that `replace` makes."""
+        if name not in self._remembered:
+            self._remembered[name] = make()
+        return self._remembered[name]
+
+    def _check_result(self, result: Any, form: str) -> None:
+        place, length = int(self._parts[1][4]), len(sizes_of(self.target))
+        items = list(result) if isinstance(result, types.BaseTuple) else []
+        if len(items) != form.count(",") + 1 or not all(
+            isinstance(one, NUMBER) for one in items[:place] + items[place + 1 :]
+        ):
+            raise ModelError(f"{self.kind} returns {result}; make it return {form} on every path")
+        state = items[place]
+        self._bare = isinstance(state, NUMBER)
+        listed = isinstance(state, types.List) or (isinstance(state, types.Array) and state.ndim == 1)
+        digits = (
+            [state]
+            if self._bare
+            else [state.dtype] * length
+            if listed
+            else list(state)
+            if isinstance(state, types.BaseTuple)
+            else []
+        )
+        if len(digits) != length or not all(isinstance(one, NUMBER) for one in digits):
+            raise ModelError(f"{self.kind} returns the state {state}; make it a tuple of {length} integers")
+
+    @cached_property
+    def outcome(self) -> Kernel:
+        """(state's digits, action, event, params) -> (probability, digits, whether those are in range, reward, done)."""
+        sizes, (probability, successor, reward, done) = sizes_of(self.target), self._parts
+        given = ["to"] if self._bare else [f"to[{axis}]" for axis in range(len(sizes))]
+        inside = " & ".join(
+            f"(uint64(d{axis}) < uint64({size})) & (d{axis} == {given[axis]})" for axis, size in enumerate(sizes)
+        )
+        spelt = {"state": "state" if isinstance(self.source, tuple) else "state[0]", "params": "params"}
+        spelt |= {"action": _spelt(self.actions, "action"), "event": _spelt(self.events, "event")}
+        digits = f"({', '.join(f'd{axis}' for axis in range(len(sizes)))},)"
+        source = f"""def function(state, action, event, params):
+            out = user({", ".join(spelt[name] for name in self._names)})
+            to = {successor}
+            if {"False" if self._bare else f"len(to) != {len(sizes)}"}:
+                return float64({probability}), {(0,) * len(sizes)}, False, float64({reward}), bool({done})
+            {digits} = {", ".join(f"int64({one})" for one in given)},
+            return float64({probability}), {digits}, {inside}, float64({reward}), bool({done})"""
+        return compiled_source(source, user=self.function)
+
+    @cached_property
+    def _list(self) -> Kernel:
+        digits = compiled_source(f"def function(number): return {_spelt(sizes_of(self.source), 'number')}")
+        return numba.njit(
+            _lister(self.outcome, digits, sizes_of(self.target), self.n_actions, self.n_events), **OPTIONS
+        )
+
+    def reader(
+        self, params: Any, sign: float, normalize: bool, most_states: int, chosen: Array | None = None
+    ) -> Callable[[int, int], Block]:
+        """Return a function that lists a range of states, into memory that it uses again. `chosen` keeps one action of each."""
+        pairs = most_states * (self.n_actions if chosen is None else 1)
+        state_ptr, actions, ptr, successors = (
+            np.empty(size + 1, np.uint32) for size in (most_states, pairs, pairs, pairs * self.n_events)
+        )
+        rewards, errors, chances, place = (
+            np.empty(pairs),
+            np.empty(pairs),
+            np.empty(len(successors)),
+            np.zeros(16, np.int64),
+        )
+        out = state_ptr, actions, rewards, errors, ptr, successors, chances, place
+        chosen = np.empty(0, np.uint32) if chosen is None else chosen
+
+        def read(first: int, stop: int) -> Block:
+            try:
+                count, ends, slack = self._list(params, sign, normalize, chosen, first, stop, *out)
+            except (ArithmeticError, LookupError):
+                count = -1
+            if count < 0:
+                raise self.diagnose(self.states[place[0]], int(place[1]), params, sign, normalize)
+            rows = Rows(ptr[: count + 1], successors[: ptr[count]], chances[: ptr[count]], self.n_events, NO_NUMBERS)
+            storage = Storage(
+                state_ptr[: stop - first + 1], rewards[:count], NO_INDICES, rows, ends, slack, errors[:count]
+            )
+            return Block(first, storage, actions[:count])
+
+        return read
+
+    def diagnose(self, state: Any, action: int, params: Any, sign: float, normalize: bool) -> ModelError:
+        """Say what is wrong with a pair. Action -1 means that all rewards are -inf, and -2 that the policy has none."""
+        word, total = "reward" if sign > 0 else "cost", 0.0
+        if action == -2:
+            return ModelError(f"state {state!r}: the policy takes no action, though there is one; give it")
+        if action < 0:
+            return ModelError(
+                f"state {state!r}: every action has a {word} of {-sign * math.inf}, which marks it absent; give one a "
+                "finite value, or give all probability 0 to make the state terminal"
+            )
+        given = {"state": state, "action": labels_of(self.actions)[action], "params": params}
+        pair = ", ".join(f"{name} {given[name]!r}" for name in ("state", "action") if name in self._names)
+        for given["event"] in labels_of(self.events):
+            where = f"{pair}, event {given['event']!r}" if "event" in self._names else pair
+            try:
+                out = self.function(*(given[name] for name in self._names))
+            except (ArithmeticError, LookupError) as error:
+                return ModelError(
+                    f"{where}: {self.kind} raised {error!r}; it is called for every state, action and event"
+                )
+            probability, successor, reward = (
+                out[int(part[4])] if part.startswith("out") else 1.0 for part in self._parts[:3]
+            )
+            if probability == 0:
+                continue
+            if sign * reward == -math.inf:
+                total = 0.0
+                break
+            digits, sizes = np.atleast_1d(successor), sizes_of(self.target)
+            if not 0 < probability < math.inf:
+                return ModelError(f"{where}: the probability is {probability}; give a number from 0 to 1")
+            if len(digits) != len(sizes) or not ((digits >= 0) & (digits < sizes) & (digits == np.floor(digits))).all():
+                return ModelError(
+                    f"{where}: the next state {successor!r} is outside the shape {self.target}; clip it, or enlarge the shape"
+                )
+            if not math.isfinite(reward):
+                return ModelError(
+                    f"{where}: the {word} is {reward}; give a number, or {-sign * math.inf} to mark the action absent"
+                )
+            total += probability
+        if total == 0:
+            cause = (
+                "a chance needs an event that can happen, at a finite reward"
+                if self.kind == "chance"
+                else "the policy takes an action that is absent; choose another"
+            )
+            return ModelError(f"{pair}: {cause}")
+        return ModelError(
+            f"{pair}: the probabilities of the events sum to {total:.9g}, not 1; mend them, or pass normalize=True to rescale them"
+        )
+
+
+def _lister(outcome: Kernel, digits_of: Kernel, sizes: tuple[int, ...], n_actions: int, n_events: int) -> Kernel:
+    tolerance, share = ROW_SUM_TOLERANCE + n_events * 2 * UNIT, 1.01 * (2 * n_events + 2) * UNIT
+
+    def list_outcomes(
+        params: Any,
+        sign: float,
+        normalize: bool,
+        chosen: Array,
+        first: int,
+        stop: int,
+        state_ptr: Array,
+        actions: Array,
+        rewards: Array,
+        errors: Array,
+        ptr: Array,
+        successors: Array,
+        chances: Array,
+        place: Array,
+    ) -> tuple[int, bool, float]:
+        """Return the number of pairs, or -1 at a fault in `place`; whether any can end; and the rewards' slack."""
+        pair, at, ends, slack = 0, 0, False, 0.0
+        state_ptr[0] = ptr[0] = 0
+        for state in range(first, stop):
+            digits, barred, before = digits_of(state), False, pair
+            lowest = np.int64(chosen[state]) if len(chosen) else n_actions
+            for action in range(lowest, lowest + 1) if lowest < n_actions else range(n_actions):
+                place[0], place[1] = state, action
+                start, last, total, paid, size, sound, varies, usual, mass = (
+                    at,
+                    -1,
+                    0.0,
+                    0.0,
+                    0.0,
+                    True,
+                    False,
+                    0.0,
+                    0.0,
+                )
+                for event in range(n_events):
+                    chance, to, inside, reward, done = outcome(digits, action, event, params)
+                    if chance == 0:
+                        continue
+                    reward *= sign
+                    if reward == -np.inf:
+                        barred, total, sound = True, 0.0, True
+                        break
+                    successor = np.int64(done)
+                    for axis in range(len(sizes)):
+                        successor = successor * sizes[axis] + to[axis]
+                    # Neighbouring repeats are merged.
+                    mass, at = mass * (successor == last) + chance, at + (successor != last)
+                    successors[np.uint64(max(at - 1, 0))], chances[np.uint64(max(at - 1, 0))] = successor, mass
+                    varies |= (reward != usual) & (last >= 0)
+                    total, paid, size = total + chance, paid + chance * reward, size + abs(chance * reward)
+                    last, usual, sound, ends = max(successor, 0), reward, sound & inside & (chance > 0), ends | done
+                if total == 0 and sound:
+                    at = start
+                    continue
+                if not (sound and size < np.inf and (total < np.inf if normalize else abs(total - 1) <= tolerance)):
+                    return -1, ends, slack
+                for entry in range(start, at if total != 1 else 0):
+                    chances[entry] /= total
+                actions[pair], rewards[pair] = action, paid / total if varies else usual
+                errors[pair] = share * size / total + TINY if varies else 0.0
+                slack = max(slack, errors[pair] - share * abs(rewards[pair]))
+                pair += 1
+                ptr[pair] = at
+                if len(chosen) and lowest >= n_actions:
+                    place[1] = -2
+                    return -1, ends, slack
+            if pair == before and (barred or lowest < n_actions):
+                place[1] = lowest if lowest < n_actions else -1
+                return -1, ends, slack
+            state_ptr[state - first + 1], ends = pair, ends | (pair == before)
+        return pair, ends, slack
+
+    return list_outcomes
