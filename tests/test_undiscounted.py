@@ -251,6 +251,49 @@ def test_a_lake_on_which_ties_wander_for_ages():
     assert np.abs(solution.values - chances.values)[:-1].max() <= solution.error_bound + chances.error_bound
 
 
+def walk(n, moves, rewards, **options):
+    """A walk on a line, with a chance of going up and of going down for each action."""
+    matrices = [sparse.diags_array([[up] * (n - 1), [down] * (n - 1)], offsets=[1, -1]) for up, down in moves]
+    return MDP.from_arrays([one + sparse.diags_array(1 - one.sum(axis=1)) for one in matrices], rewards, **options)
+
+
+@pytest.mark.parametrize("method", ["auto", "policy_iteration", "value_iteration"])
+def test_a_poor_first_policy_may_take_for_ever(method):
+    length = np.arange(5000.0)
+    queue = walk(5000, [(0.3, 0.2), (0.3, 0.35), (0.3, 0.6)], length[:, None] + [0, 3, 10], minimize=True)
+    assert solve(queue, until=4999, method=method).values == pytest.approx(
+        evaluate(queue, 0 * length, until=4999).values
+    )
+
+
+def test_ties_on_small_plateaus():
+    assert solve(fastdp.problems.grid_world(20, 1, step_reward=0)).value(0) == pytest.approx(10, abs=1e-3)
+    for n in (200, 1500):
+        ruin = walk(n, [(0.3, 0.2), (0.3, 0.6)], np.zeros(n))
+        assert reach_probability(ruin, n - 1, avoid=0).values[1:3] == pytest.approx([1 / 3, 5 / 9])
+        assert reach_probability(ruin, n - 1, True, avoid=0).values[-3:] == pytest.approx([0.25, 0.5, 1])
+
+
+def test_a_stake_of_nothing():
+    P = {
+        c: {k: [(0.4, c + k, 0, False), (0.6, c - k, 0, False)] for k in range(min(c, 300 - c) + 1)} for c in range(301)
+    }
+    solution = reach_probability(MDP.from_table(P), 300)
+    assert solution.value(150) == pytest.approx(0.4) and fastdp.simulate(solution.mdp, solution, 150).lengths.max() == 1
+
+
+def test_improving_by_hand_never_loses_value():
+    lake, policy, best = (
+        MDP.from_gymnasium(gymnasium.make("FrozenLake-v1", desc=generate_random_map(20, 0.95, 2))),
+        np.zeros(400),
+        0,
+    )
+    for _ in range(25):
+        values = fastdp.policy_evaluation(lake, policy)
+        assert (values >= best - 1e-4).all()
+        policy, best = fastdp.policy_improvement(lake, values), np.maximum(best, values)
+
+
 def test_a_chain_that_takes_1e47_steps():
     n, up = 100, 0.25
     P = [[[(up, state + 1, 1, False), (1 - up, max(state - 1, 0), 1, False)]] for state in range(n)] + [[]]

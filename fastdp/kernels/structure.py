@@ -147,7 +147,7 @@ def peel(
                 if alive[pair] and not marks[source] & GONE:
                     alive[pair] = False
                     counts[source] -= 1
-                    if counts[source] == 0:
+                    if counts[source] <= 0:
                         marks[source], gone[n_gone], n_gone = marks[source] | GONE, source, n_gone + 1
                     elif limit and not marks[source] & SUSPECT:
                         marks[source], suspects[n_suspects], n_suspects = (

@@ -58,6 +58,15 @@ class Graph:
             structure.file_pairs(*self.rows.arrays[:2], ptr[1:], pairs)
         return ptr, pairs
 
+    @cached_property
+    def _moving(self) -> Array:
+        """The pairs that do not just stay put."""
+        moving = np.empty(self.n_pairs, bool)
+        structure.crossing(
+            self._cuts, self.owner, *self.rows.arrays[:2], np.arange(self.n_states, dtype=np.uint32), moving
+        )
+        return moving | (self.endings > 0)
+
     def everything(self) -> Array:
         return np.ones(self.n_pairs, bool)
 
@@ -125,15 +134,17 @@ class Graph:
     ) -> Array:
         """Kill the pairs that lead to a gone state, in place, and so on with each state that loses its last.
 
-        With a `limit`, closed sets of up to so many states go too. Return the mask of all that are gone.
+        With a `limit`, closed sets of up to so many states go too, and so staying put does not count. Return the mask of all that are gone.
         """
-        counts = np.bincount(self.owner[alive], minlength=self.n_states)
+        counts = np.bincount(self.owner[alive & self._moving if limit else alive], minlength=self.n_states)
         marks, stacks, first = gone.astype(np.uint8), np.empty((3, self.n_states), np.uint32), np.flatnonzero(gone)
         stacks[0, : len(first)], stacks[1, : len(suspects)] = first, suspects
         marks[suspects] |= structure.SUSPECT
         graph = self.state_ptr, *self.rows.arrays[:2], *self._into, self.owner
         exits = self.no_exits if exits is None else frozen(exits)
-        structure.peel(*graph, alive, exits, counts, marks, stacks, len(first), len(suspects), limit)
+        structure.peel(
+            *graph, alive, exits, counts, marks, stacks, len(first), len(suspects), min(limit, self.n_states)
+        )
         return (marks & structure.GONE).view(bool)
 
     def components(self, alive: Array | None = None) -> tuple[Array, Array]:

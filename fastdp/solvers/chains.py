@@ -110,10 +110,15 @@ def _within_classes(matrix: Any, classes: Array) -> Array:
         marks, anchors = np.zeros(len(most), np.int64), np.zeros(len(classes), bool)
         marks[classes[shares == most[classes]]] = np.flatnonzero(shares == most[classes])
         anchors[marks] = True
-        shares = np.nan_to_num(_visits(matrix, anchors, anchors @ matrix, shares / most[classes]), posinf=1e300)
+        shares = np.nan_to_num(
+            _visits(matrix, anchors, anchors @ matrix, shares / most[classes]), nan=1e300, posinf=1e300
+        )
         if shares.max() < 1e100:
-            break
-    return shares / np.bincount(classes, shares)[classes]
+            return shares / np.bincount(classes, shares)[classes]
+    raise ModelError(
+        "the chain passes between its parts less than once in 1e300 steps, which float64 cannot weigh; "
+        "solve each part by itself"
+    )
 
 
 def _visits(matrix: Any, stops: Array, start: Array, guess: Array | None = None) -> Array:

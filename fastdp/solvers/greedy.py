@@ -6,7 +6,7 @@ from fastdp.errors import ModelError
 from fastdp.kernels.jit import NONE, Array
 from fastdp.model.storage import Storage
 from fastdp.operators.graph import Graph
-from fastdp.solvers.undiscounted.estimate import Gaps
+from fastdp.solvers.undiscounted.estimate import Estimate, Gaps
 
 
 def _score(storage: Storage, discount: float, values: Array) -> tuple[Gaps, Array]:
@@ -34,16 +34,19 @@ def advancing_choice(storage: Storage, values: Array) -> Array:
     graph, choice, finite = Graph(storage, None), scores[0].choose(storage, None)[0], np.isfinite(best)
     size = float(np.abs(best).max(where=finite, initial=0))
     widest = min(1e-5 * size, max(4e-6, 1e-11 * size))
-    taken = np.zeros(graph.n_pairs, bool)
+    taken, tied = np.zeros(graph.n_pairs, bool), q + rounding >= graph.by_pair(best)
     taken[choice[choice != NONE]] = True
     # Staying for free attains a value of 0, as in the absorbing state of a table without `done`.
-    rests = graph.end_components((storage.rewards == 0) & (np.abs(best) <= widest)[graph.owner] & taken).labels >= 0
-    rests &= ~graph.having(q + rounding >= best[graph.owner]) | ~graph.reaching(
-        q + rounding >= best[graph.owner], graph.terminal, graph.endings
+    rests = graph.end_components((storage.rewards == 0) & graph.by_pair(np.abs(best) <= widest) & taken).labels >= 0
+    rests &= ~graph.reaching(tied, graph.terminal, graph.endings)
+    # A pair that pays nothing and leads only to equal values may drift for ages, even if it can arrive.
+    drifts = (
+        Estimate.of(np.where(np.isfinite(values), values, 0.0)).check(storage, None).errors
+        <= storage.rows.error * widest
     )
-    arrives = graph.reaching(taken, graph.terminal | rests | ~finite, graph.endings)
-    for tie in (0.0, 1e-4 * widest, widest):
+    arrives = graph.reaching(taken & ~(drifts & (graph.endings == 0)), graph.terminal | rests | ~finite, graph.endings)
+    for tie in (1e-12 * size, 1e-4 * widest, widest):
         if arrives.all():
             break
-        arrives = graph.steer(choice, q + 2 * rounding + tie >= best[graph.owner], arrives, graph.endings)
+        arrives = graph.steer(choice, q + 2 * rounding + tie >= graph.by_pair(best), arrives, graph.endings)
     return choice

@@ -167,6 +167,8 @@ class Run:
         self.failure = (
             f"the error bound is {error:.3g} after {cap}; raise the cap or the tolerance"
             if self.capped
+            else "no error bound could be proved, as some good policies take too long to end; give a discount below 1"
+            if error == math.inf
             else f"rounding stops the error bound at {error:.3g}; raise the tolerance"
         )
         if self._parent:

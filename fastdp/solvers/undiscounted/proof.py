@@ -59,7 +59,7 @@ def prove(
     margin, ties = tolerance, storage.rows.error / 4
     while True:
         for name in model.improve(
-            rewards, change, choice, tolerance, plain, HASTE if ties and ceiling < math.inf else 0.0
+            rewards, change, choice, tolerance, plain, HASTE if ties and 0 < ceiling < math.inf else 0.0
         ):
             note(name, estimate.plus(change).high if before[1] < math.inf else change)
             if run.capped:
@@ -71,7 +71,8 @@ def prove(
         # Policies that tie near the ceiling may wander for longer than any w allows, and need not be looked at.
         deficits = np.maximum(ceiling - values, 0)
         top = deficits <= max(run.goal.aim(float(np.abs(values).max())) / 4, 1e-13 * float(values.max()))
-        top[0] = False
+        top = deficits <= 1e-8 * SMALLEST if relative and ceiling == 0 else top
+        top[0 : n_states if n_states <= SMALL_CHAIN and ties else 1] = False  # a small model is first tried without
         lowest[top] = choice[top]  # among so many ties, the lowest may all but never end
         model.keep_ending(lowest, choice)
         taken = gaps.taken(lowest)
@@ -125,13 +126,13 @@ def allowed(run: Run, values: Array, error: float, relative: bool) -> Array:
 
 
 def _ceiling(storage: Storage) -> float:
-    """Where only endings pay, no value exceeds the best prize. A small model has no need of that."""
+    """Where only endings pay, no value exceeds the best prize."""
     rewards = storage.rewards + storage.errors if storage.slack else storage.rewards
     paying = np.flatnonzero(rewards > 0)
     last = storage.rows.ptr[paying + 1] - 1  # where a row has its ending
-    if storage.n_states <= SMALL_CHAIN or not len(paying) or storage.rows.successors[last].any():
+    if storage.rows.successors[last].any():
         return math.inf
-    return float((rewards[paying] / storage.rows.probabilities[last]).max()) * (1 + 4 * storage.rows.error)
+    return float((rewards[paying] / storage.rows.probabilities[last]).max(initial=0)) * (1 + 4 * storage.rows.error)
 
 
 def _bar(model: Transient, rewards: Array, states: Array, policy: Array, values: Array) -> None:
@@ -139,7 +140,7 @@ def _bar(model: Transient, rewards: Array, states: Array, policy: Array, values:
     if states.any():
         barred = np.repeat(states, np.diff(model.storage.state_ptr))
         barred[policy[1:]] = False
-        rewards[barred] = -1e6 * values.max()
+        rewards[barred] = -1e6 * np.abs(values).max()
 
 
 class _Enclosure:

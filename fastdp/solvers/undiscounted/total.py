@@ -95,5 +95,5 @@ def _refuse_balanced_cycles(
             pair = int(reduced.pairs[pairs[gains.choice[balanced.argmax()]]])
             raise ModelError(
                 f"{name(pair)}: a policy can circle from here for ever, with gains and losses that cancel, so the "
-                "total has no limit; give a discount below 1, or use solve_average"
+                "total has no limit; make circling cost a little, or use a discount below 1 or solve_average"
             )

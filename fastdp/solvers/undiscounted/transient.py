@@ -128,13 +128,16 @@ class Transient:
                     yield "sweeps in place"
                 return
             goal = max(min(fall * excess, 1 / NOISE), 0.25)
-            self._evaluate(
+            size = np.abs(values).max() + np.abs(rewards.take(choice[1:])).max()
+            solved = self._evaluate(
                 self.chain(choice, rewards, 1 - haste * (iteration >= LATE and not whole)),
                 values,
                 tolerance,
                 goal,
                 iteration == 0,
             )
+            if iteration == 0 and not (solved and np.abs(values).max() <= 1e3 * size):
+                self._hedge(rewards, values, choice, earlier, tolerance, goal, solved)
             yield self.evaluator.method
             exact = self.evaluator.method == "elimination"
             total, tight = float(values.sum()), exact or goal < 1
@@ -150,7 +153,7 @@ class Transient:
         np.copyto(choice, best.choice, where=best.values - held > noise)
         return float((np.abs(best.values - values) / (tolerance.at(values) + 2 * noise)).max())
 
-    def _evaluate(self, chain: StoredOperator, values: Array, tolerance: Tolerance, goal: float, first: bool) -> None:
+    def _evaluate(self, chain: StoredOperator, values: Array, tolerance: Tolerance, goal: float, first: bool) -> bool:
         scale, solve = tolerance.absolute, self.evaluator.solve
         with np.errstate(all="ignore"):
             if tolerance.relative:
@@ -162,8 +165,26 @@ class Transient:
                 solved = solve(chain, values.copy(), goal, goal)
             else:
                 solved = solve(Scaled(chain, scale), values / scale, goal, goal) * scale
-        if np.isfinite(solved).all():  # a poor policy may take longer to end than a float can tell
+        if finite := bool(np.isfinite(solved).all()):  # a poor policy may take longer to end than a float can tell
             values[:] = solved
+        return finite
+
+    def _hedge(
+        self,
+        rewards: Array,
+        values: Array,
+        choice: Array,
+        given: Array,
+        tolerance: Tolerance,
+        goal: float,
+        solved: bool,
+    ) -> None:
+        """The first choice comes from rough values, and may be far worse than the given one. Take the better of both."""
+        other = np.zeros_like(values)
+        if (choice != given).any() and self._evaluate(self.chain(given, rewards), other, tolerance, goal, True):
+            better = (other > values) | (not solved)
+            values[better], choice[better] = other[better], given[better]
+            self.keep_ending(choice, given)
 
     def _solve_relatively(self, chain: StoredOperator, values: Array, goal: float, floor: Array) -> Array:
         """Solve for probabilities of any size. Each solve tells the scale of those not lost in its noise."""
