@@ -4,9 +4,11 @@ import subprocess
 import sys
 
 import families
+import functions
 import games
 import journeys
 import numpy as np
+import pandas
 import pytest
 from compare import NAMED
 
@@ -152,3 +154,30 @@ def test_criterion(timed, family, name, criterion):
 def test_a_given_policy(timed, family, name, function):
     mdp = family(name).build()
     assert timed(function, mdp, fastdp.solve(mdp), 0) is not None
+
+
+@pytest.mark.parametrize("way", ["from_function", "stored", "matrix_free"])
+def test_function(timed, scale, way):
+    side = int(300 * scale**0.5)
+    step, outcomes = functions.queues(side)
+    if way == "from_function":
+        assert timed(MDP.from_function, outcomes, range(2), (0, 0)).n_states == side**2
+        return
+    options = {"params": 0, "discount": 0.9, "matrix_free": way == "matrix_free"}
+    model = fastdp.Dynamics(
+        lambda state, action, event, params: step(state, action, event), (side, side), 2, 4, **options
+    )
+    assert timed(lambda: fastdp.solve(model.replace(params=0))).error_bound <= 1e-6
+
+
+def test_staged(timed, scale):
+    assert timed(fastdp.solve, functions.three_products(int(40 * scale ** (1 / 3)))).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npz"])
+def test_load(timed, scale, tmp_path, suffix):
+    rows, path = np.arange(int(50_000 * scale) * 20), tmp_path / f"model.{suffix}"
+    columns = {"state": rows // 20, "action": rows // 5 % 4, "next_state": rows * 7 % (len(rows) // 20)}
+    frame = pandas.DataFrame(columns | {"probability": 0.2, "reward": np.sin(rows)})
+    frame.to_csv(path) if suffix == "csv" else MDP.from_frame(frame).save(path)
+    assert timed(fastdp.load, path).n_pairs == len(rows) // 5

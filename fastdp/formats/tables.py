@@ -1,4 +1,4 @@
-"""Read a table's cells through DuckDB, which works out its dialect, or through openpyxl; and write one."""
+"""Read a table's cells through DuckDB or openpyxl; and write one."""
 
 from __future__ import annotations
 
@@ -57,11 +57,7 @@ def _read_text(database: Any, path: Path, name: str, columns: Mapping[str, str] 
         raise ValueError(f'encoding is {encoding!r}; give "utf-8", "utf-16" or "latin-1"')
     options = f"""{name}, header = false, all_varchar = true, null_padding = true, quote = '"', escape = '"', comment = '',
         skip = 0, encoding = '{encoding}', parallel = {path.stat().st_size > SMALL_FILE}"""
-    (delimiter,), table = (
-        database.sql(f"select Delimiter from sniff_csv({options})").fetchone(),
-        database.sql(f"from read_csv({options})"),
-    )
-    head = table.limit(HEAD).fetchall()
+    delimiter, table, head = _split(database, options, columns)
     header, places = find_header(head, columns)
     cells = dict(zip(places, (table.columns[place] for place in places.values()), strict=True))
     named = max(place for place, cell in enumerate(head[header]) if cell and cell.strip()) + 1
@@ -102,6 +98,25 @@ def _read_text(database: Any, path: Path, name: str, columns: Mapping[str, str] 
     rows = np.flatnonzero(kept)
     found = found if kept.all() else {role: column[rows] for role, column in found.items()}
     return Sheet(found, lambda row: where(int(rows[row])), from_text=True, dots=delimiter == ",")
+
+
+def _split(database: Any, options: str, columns: Mapping[str, str] | None) -> tuple[str, Any, list[Any]]:
+    """The separator is the one that yields the headers. A title or a ragged row would mislead DuckDB's own guess."""
+    tried, failure = [], None
+    for delimiter in ",;\t|":
+        try:
+            table = database.sql(f"from read_csv({options}, delim = '{delimiter}')")
+            tried.append((delimiter, table, table.limit(HEAD).fetchall()))
+            find_header(tried[-1][2], columns)
+            return tried[-1]
+        except ModelError:
+            continue
+        except extra("duckdb", "files").Error as error:
+            failure = failure or error
+    widest = max(tried, key=lambda one: len(one[1].columns), default=None)
+    if widest is None or (failure and len(widest[1].columns) == 1):
+        raise failure or AssertionError
+    return widest
 
 
 def _read_workbook(path: Path, columns: Mapping[str, str] | None, sheet: str | None) -> Sheet:

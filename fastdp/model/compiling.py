@@ -5,6 +5,7 @@ import operator
 import re
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -102,8 +103,11 @@ def parameters(function: Any, role: str) -> list[str]:
     return [one.name for one in found if one.default is one.empty or one.name in ("rng", "params")]
 
 
-def compile_function(function: Any, role: str, *argument_types: Any) -> tuple[Kernel, Any]:
-    """Return the function compiled with the values that its globals have now, and the type of its result."""
+def compile_function(function: Any, role: str, *argument_types: Any, counted: bool = True) -> tuple[Any, Any]:
+    """Return the function compiled with the values that its globals have now, and the type of its result.
+
+    Unless references must be `counted`, that is left out of a function that allocates nothing: it can double the time.
+    """
     function = _plain(function, role)
     try:
         inspect.signature(function).bind(*argument_types)
@@ -111,7 +115,12 @@ def compile_function(function: Any, role: str, *argument_types: Any) -> tuple[Ke
         raise ModelError(
             f"{role} is called with {len(argument_types)} arguments, which {function.__name__} does not take: {error}"
         ) from None
-    compiled = _snapshot(function, {})
+    if not counted:
+        with suppress(ModelError):
+            result = result_type(compiled := _snapshot(function, {}, False), role, *argument_types)
+            if not any(re.search("NRT_MemInfo_(alloc|new)", code) for code in compiled.inspect_llvm().values()):
+                return compiled, result
+    compiled = _snapshot(function, {}, True)
     return compiled, result_type(compiled, role, *argument_types)
 
 
@@ -140,7 +149,7 @@ def _plain(function: Any, role: str) -> FunctionType:
     return function
 
 
-def _snapshot(function: FunctionType, seen: dict[FunctionType, Any]) -> Any:
+def _snapshot(function: FunctionType, seen: dict[FunctionType, Any], counted: bool) -> Any:
     """numba freezes globals when it first compiles a function, so each use compiles copies of it and its helpers."""
     if function in seen:
         return seen[function]
@@ -148,7 +157,7 @@ def _snapshot(function: FunctionType, seen: dict[FunctionType, Any]) -> Any:
     cells = tuple(CellType() for _ in function.__closure__ or ())
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
-    seen[function] = numba.njit(copy, **USER_OPTIONS)
+    seen[function] = numba.njit(copy, **USER_OPTIONS | {"_nrt": counted})
 
     def frozen(value: Any) -> Any:
         plain = value if isinstance(value, ModuleType) else getattr(value, "py_func", value)
@@ -157,7 +166,7 @@ def _snapshot(function: FunctionType, seen: dict[FunctionType, Any]) -> Any:
             and plain is not with_item
             and (plain.__module__ or "").partition(".")[0] not in _KNOWN_TO_NUMBA
         ):
-            return _snapshot(plain, seen)
+            return _snapshot(plain, seen, counted)
         return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
 
     scope |= {

@@ -49,7 +49,7 @@ class Sampled:
                 found += allows(words, action, context)
             return found
 
-        self.list_legal = adapter(list_legal)
+        self.list_legal = adapter(list_legal, _nrt=False)
 
     def _world_class(self, rollout: Any, leaf_value: Any) -> type:
         read, n_actions, take, allows, list_legal, index = (
@@ -189,8 +189,8 @@ def _sampled(stages: list[Stage]) -> Sampled:
         digits if isinstance(first.source, tuple) else adapter(lambda words: np.int64(words[0])),
         numba.typeof(first.states[0]),
         first.n_actions,
-        adapter(take),
-        adapter(lambda words, action, context: weigh(digits(words), action, context) != 0),
+        adapter(take, _nrt=False),
+        adapter(lambda words, action, context: weigh(digits(words), action, context) != 0, _nrt=False),
         _numberer(first.actions),
         adapter(lambda words: number(digits(words))),
     )
@@ -210,7 +210,7 @@ def _weigher(stage: Stage) -> Kernel:
                 total += chance if inside and chance > 0 and abs(reward) < np.inf else np.nan
         return total
 
-    return stage.remember("weigh", lambda: adapter(weigh, forceinline=False))
+    return stage.remember("weigh", lambda: adapter(weigh, forceinline=False, _nrt=False))
 
 
 def _drawer(stage: Stage, place: int, later: Any) -> Kernel:
@@ -236,4 +236,4 @@ def _drawer(stage: Stage, place: int, later: Any) -> Kernel:
         to, more, _ = onward(to, 0, stream, context)
         return to, context[1] * reward + more, done
 
-    return adapter(draw)
+    return adapter(draw, _nrt=False)

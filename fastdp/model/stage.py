@@ -58,11 +58,11 @@ def _spelt(shape: Shape, number: str) -> str:
     return f"({', '.join(digits)},)"
 
 
-def compiled_source(source: str, **scope: Any) -> Any:
+def compiled_source(source: str, counted: bool = False, **scope: Any) -> Any:
     """Tuples of a given length can be taken apart and built only by code that is written for that length."""
     scope |= {"int64": np.int64, "uint64": np.uint64, "float64": np.float64, "__name__": __name__}
     exec(source, scope)
-    return adapter(scope["function"], no_cpython_wrapper=True)
+    return adapter(scope["function"], no_cpython_wrapper=True, _nrt=counted)
 
 
 class Block(NamedTuple):
@@ -103,7 +103,7 @@ class Stage:
             raise ModelError(f"{kind} takes {len(self._names)} arguments; give params=, or drop the last")
         arguments = [numba.typeof(labels_of(shapes[name])[0] if name in shapes else params) for name in self._names]
         self._arguments = arguments
-        self.function, result = compile_function(function, kind, *arguments)
+        self.function, result = compile_function(function, kind, *arguments, counted=False)
         self._check_result(result, form)
 
     def check_params(self, params: Any) -> None:
@@ -158,7 +158,7 @@ class Stage:
                 return float64({probability}), {(0,) * len(sizes)}, False, float64({reward}), bool({done})
             {digits} = {", ".join(f"int64({one})" for one in given)},
             return float64({probability}), {digits}, {inside}, float64({reward}), bool({done})"""
-        return compiled_source(source, user=self.function)
+        return compiled_source(source, self.function.targetoptions["_nrt"], user=self.function)
 
     @cached_property
     def _list(self) -> Kernel:
