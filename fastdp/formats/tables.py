@@ -1,4 +1,4 @@
-"""Read a table's cells through DuckDB or openpyxl; and write one."""
+"""Read a table's cells through DuckDB, which works out its dialect, or through openpyxl; and write one."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ import numpy as np
 
 from fastdp.archive import replacing
 from fastdp.errors import ModelError, extra
+from fastdp.model.cells import Coded
 from fastdp.model.sheet import HEAD, LABELS, Sheet, find_header, match_headers
 
+STATES = {"state", "next_state"}
 XLSX_ROWS = 2**20
 SMALL_FILE = 2**24  # bytes, up to which one thread reads; only then may a quoted cell hold a line break
 
@@ -55,68 +57,70 @@ def _plain(cells: Any) -> Any:
 def _read_text(database: Any, path: Path, name: str, columns: Mapping[str, str] | None, encoding: str) -> Sheet:
     if encoding not in ("utf-8", "utf-16", "latin-1"):
         raise ValueError(f'encoding is {encoding!r}; give "utf-8", "utf-16" or "latin-1"')
-    options = f"""{name}, header = false, all_varchar = true, null_padding = true, quote = '"', escape = '"', comment = '',
-        skip = 0, encoding = '{encoding}', parallel = {path.stat().st_size > SMALL_FILE}"""
-    delimiter, table, head = _split(database, options, columns)
-    header, places = find_header(head, columns)
-    cells = dict(zip(places, (table.columns[place] for place in places.values()), strict=True))
+    options = f"""{name}, header = false, all_varchar = true, null_padding = true, quote = '"', escape = '"',
+        comment = '', encoding = '{encoding}', parallel = {path.stat().st_size > SMALL_FILE}"""
+    ((delimiter, skipped),) = database.sql(f"select Delimiter, SkipRows from sniff_csv({options})").fetchall()
+    table = database.sql(f"from read_csv({options})")
+    head, names = table.limit(2 * HEAD).fetchall(), table.columns
+    header, places = find_header(head[:HEAD], columns)
+    cells = {role: names[place] for role, place in places.items()}
     named = max(place for place, cell in enumerate(head[header]) if cell and cell.strip()) + 1
-    stray = " or ".join(f"trim({column}) != ''" for column in table.columns[named:]) or "false"
-
-    def fetch(expressions: dict[str, str]) -> dict[str, Any]:
-        found = table.select(", ".join(f'{text} as "{role}"' for role, text in expressions.items())).fetchnumpy()
-        return {role: column[header + 1 :] for role, column in found.items()}
 
     def where(row: int) -> str:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding, newline="") as file:
             reader = csv.reader(file, delimiter=delimiter)
-            next(islice(filter(None, reader), header + 1 + row, None), None)  # DuckDB passes over empty lines
+            filled = filter(None, islice(reader, skipped, None))  # DuckDB passes over empty lines
+            next(islice(filled, header + 1 + row, None), None)
             return f"row {reader.line_num:,}"
 
-    # Plain numbers are converted here, for speed alone. Any column with other cells comes as text.
-    exact = "case when try_cast({0} as bigint)::varchar = {0} then {0}::bigint end"
-    quick = {
-        role: (exact if role in LABELS else "try_cast({0} as double)").format(column)
+    # Plain numbers are converted here, for speed alone. A column with any other cell comes as text.
+    worded = {role for role in LABELS if any(not (row[places[role]] or "0").isdecimal() for row in head[header + 1 :])}
+    text = {"done"} & cells.keys() | worded | (STATES if worded & STATES else set())
+    exact = "case when try_cast({0} as integer)::varchar = {0} then try_cast({0} as integer) end"
+    wanted = {
+        role: column if role in text else (exact if role in LABELS else "try_cast({0} as double)").format(column)
         for role, column in cells.items()
-        if role != "done"
     }
-    found = fetch(quick | {"stray": f"coalesce({stray}, false)", "blank": f"concat({', '.join(table.columns)}) = ''"})
+    wanted["stray"] = " or ".join(f"coalesce(trim({column}), '') != ''" for column in names[named:]) or "false"
+    wanted["filled"] = f"coalesce({', '.join(names)}) is not null"
+    found = _fetch(database, options, wanted, text, header + 1)
     if (beyond := found.pop("stray")).any():
         raise ModelError(
             f"{where(int(beyond.argmax()))}: there are more cells than headers; quote any cell that holds {delimiter!r}"
         )
-    kept = ~found.pop("blank")
-    slow = {role for role in cells if role not in found or (np.ma.getmaskarray(found[role]) & kept).any()}
-    if slow - {*LABELS, "done"} or (delimiter != "," and not (found["probability"] % 1).any()):
-        slow |= cells.keys() - LABELS  # whether a dot groups thousands depends on all the numbers
-    if slow & {"state", "next_state"}:
-        slow |= {"state", "next_state"}
-    found = {role: np.ma.getdata(column) for role, column in found.items()}
-    found |= {
-        role: _plain(column) for role, column in (fetch({role: cells[role] for role in slow}) if slow else {}).items()
+    filled, paid = found.pop("filled"), cells.keys() - {*LABELS, "done"}
+    again = {role for role in cells.keys() - text if np.ma.is_masked(found[role]) and (found[role].mask & filled).any()}
+    if again & paid or (delimiter != "," and not (found["probability"] % 1).any()):
+        again |= paid  # whether a dot groups thousands depends on all the numbers
+    again |= STATES if again & STATES else set()
+    found = {role: column if role in text else np.ma.getdata(column) for role, column in found.items()}
+    found |= _fetch(database, options, {role: cells[role] for role in again}, again, header + 1) if again else {}
+    if not filled.all():
+        found = {role: column[filled] for role, column in found.items()}
+    return Sheet(found, lambda row: where(int(np.flatnonzero(filled)[row])), from_text=True, dots=delimiter == ",")
+
+
+def _fetch(database: Any, options: str, wanted: dict[str, str], text: set[str], skip: int) -> dict[str, Any]:
+    """Columns of `text` come as codes, which spares making a Python string of each cell."""
+    select = ", ".join(f'{expression} as "{role}"' for role, expression in wanted.items())
+    query, words = f"select {select} from read_csv({options})", []
+    if text:
+        database.execute(f"create or replace temp table cells as {query} offset {skip}")
+        every = " union all ".join(f"""select coalesce("{role}", '') from cells""" for role in text)
+        database.execute(
+            f"drop type if exists word; create type word as enum (select distinct * from ({every} union all select ''))"
+        )
+        ((words,),) = database.sql("select enum_range(null::word)::varchar[]").fetchall()
+        coded = (
+            f"""enum_code(coalesce("{role}", '')::word) as "{role}" """ if role in text else f'"{role}"'
+            for role in wanted
+        )
+        query, skip = f"select {', '.join(coded)} from cells", 0
+    found = database.sql(query).fetchnumpy()
+    return {
+        role: Coded(np.asarray(column[skip:]), words) if role in text else column[skip:]
+        for role, column in found.items()
     }
-    rows = np.flatnonzero(kept)
-    found = found if kept.all() else {role: column[rows] for role, column in found.items()}
-    return Sheet(found, lambda row: where(int(rows[row])), from_text=True, dots=delimiter == ",")
-
-
-def _split(database: Any, options: str, columns: Mapping[str, str] | None) -> tuple[str, Any, list[Any]]:
-    """The separator is the one that yields the headers. A title or a ragged row would mislead DuckDB's own guess."""
-    tried, failure = [], None
-    for delimiter in ",;\t|":
-        try:
-            table = database.sql(f"from read_csv({options}, delim = '{delimiter}')")
-            tried.append((delimiter, table, table.limit(HEAD).fetchall()))
-            find_header(tried[-1][2], columns)
-            return tried[-1]
-        except ModelError:
-            continue
-        except extra("duckdb", "files").Error as error:
-            failure = failure or error
-    widest = max(tried, key=lambda one: len(one[1].columns), default=None)
-    if widest is None or (failure and len(widest[1].columns) == 1):
-        raise failure or AssertionError
-    return widest
 
 
 def _read_workbook(path: Path, columns: Mapping[str, str] | None, sheet: str | None) -> Sheet:

@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
 
 FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "n", "f", "0", "0.0", ""), False
 )
+WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.0)?")
 # A number with a decimal point, and one with a decimal comma. Each may group its thousands with the other mark.
 STYLES = {
     point: re.compile(rf"[+-]?([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d*)([{point}]\d*)?(e[+-]?\d{{1,3}})?")
@@ -28,29 +30,60 @@ class CellError(Exception):
     """(row, cause)."""
 
 
-def distinct(columns: list[Array]) -> tuple[list[Array], list[Any]]:
-    """Return each column as places in the list of their distinct cells."""
-    if all(column.dtype.kind in "iuf" for column in columns):
-        if all(column.dtype.kind == "i" and column.min() >= 0 and column.max() < 4 * len(column) for column in columns):
-            present = np.zeros(max(int(column.max()) for column in columns) + 1, bool)
-            for column in columns:
-                present[column] = True
-            places = present.cumsum() - 1
-            return columns if present.all() else [places[column] for column in columns], np.flatnonzero(
-                present
-            ).tolist()
-        values, places = np.unique(np.concatenate(columns), return_inverse=True)
-        return np.split(places, len(columns)), values.tolist()
-    numbers: defaultdict[Any, int] = defaultdict()
-    numbers.default_factory = numbers.__len__
-    try:
-        return [
-            np.fromiter(map(numbers.__getitem__, column.tolist()), np.int64, len(column)) for column in columns
-        ], list(numbers)
-    except TypeError as error:
-        raise CellError(
-            0, f"a column holds cells that are not hashable ({error}); use tuples, numbers or text"
-        ) from None
+class Coded:
+    """A column of any objects, as places in a list of them."""
+
+    dtype = np.dtype(object)
+
+    def __init__(self, codes: Array, values: list[Any]) -> None:
+        self.codes, self.values = codes, values
+
+    @classmethod
+    def of(cls, cells: Any) -> Coded:
+        if isinstance(cells, Coded):
+            return cells
+        numbers: defaultdict[Any, int] = defaultdict()
+        numbers.default_factory = numbers.__len__
+        try:
+            return cls(np.fromiter(map(numbers.__getitem__, cells.tolist()), np.int64, len(cells)), list(numbers))
+        except TypeError as error:
+            raise ModelError(
+                f"a column holds cells that are not hashable ({error}); use tuples, numbers or text"
+            ) from None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.values[self.codes[rows]] if isinstance(rows, int) else Coded(self.codes[rows], self.values)
+
+    def where(self, mask: Array, other: Coded) -> Coded:
+        """Take the other's cells where marked."""
+        return Coded(
+            np.where(mask, other.codes.astype(np.int64) + len(self.values), self.codes), self.values + other.values
+        )
+
+
+def distinct(columns: list[Any]) -> tuple[list[Array], list[Any]]:
+    """Return each column as places in a list of the cells that occur. Integers are sorted, and occur once."""
+    if not all(column.dtype.kind in "iuf" for column in columns):
+        coded, codes, values = list(map(Coded.of, columns)), [], list[Any]()
+        for column in coded:
+            shared = bool(values) and column.values is coded[0].values
+            codes.append(column.codes.astype(np.int64) + (0 if shared else len(values)))
+            values += [] if shared else column.values
+        places, used = distinct(codes)
+        return places, list(map(values.__getitem__, used))
+    if all(column.dtype.kind == "i" and column.min() >= 0 and column.max() < 8 * len(column) for column in columns):
+        present = np.zeros(max(int(column.max()) for column in columns) + 1, bool)
+        for column in columns:
+            present[column] = True
+        numbers = present.cumsum(dtype=np.int32) - 1
+        return columns if present.all() else [numbers[column] for column in columns], np.flatnonzero(present).tolist()
+    if len({column.dtype for column in columns}) > 1:  # or large integers could round
+        return distinct(list(map(Coded.of, columns)))
+    found, inverse = np.unique(np.concatenate(columns), return_inverse=True)
+    return np.split(inverse, len(columns)), found.tolist()
 
 
 def _blank(cell: Any) -> bool:
@@ -59,10 +92,10 @@ def _blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, float) and cell != cell) or type(cell).__name__ in ("NAType", "NaTType")
 
 
-def is_blank(cells: Array) -> Array:
-    if cells.dtype.kind in "iubf":
-        return np.isnan(cells) if cells.dtype.kind == "f" else np.zeros(len(cells), bool)
-    return np.fromiter(map(_blank, cells.tolist()), bool, len(cells))
+def is_blank(cells: Any) -> Array:
+    if isinstance(cells, Coded):
+        return np.fromiter(map(_blank, cells.values), bool)[cells.codes] if len(cells) else np.zeros(0, bool)
+    return np.isnan(cells) if cells.dtype.kind == "f" else np.zeros(len(cells), bool)
 
 
 def _first(places: Array, place: int) -> int:
@@ -142,14 +175,17 @@ def read_numbers(columns: dict[str, Array], dots: bool) -> list[Array]:
 def _label(cell: Any, from_text: bool) -> Any:
     if isinstance(cell, str) and from_text:
         cell = unicodedata.normalize("NFC", cell.strip())
-        return int(cell.partition(".")[0]) if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.0)?", cell) else cell
+        return int(cell.partition(".")[0]) if WHOLE.fullmatch(cell) else cell
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def read_labels(columns: dict[str, Array], from_text: bool) -> tuple[list[Array], list[Any]]:
     """Return the columns as places in a sorted list of their labels."""
     places, values = distinct(list(columns.values()))
-    if all(cells.dtype.kind in "iu" for cells in columns.values()):
+    if (
+        all(cells.dtype.kind in "iu" for cells in columns.values())
+        and len({cells.dtype for cells in columns.values()}) == 1
+    ):
         return places, values
     if (blank := np.array(list(map(_blank, values)))).any():
         for role, column in zip(columns, places, strict=True):
@@ -172,7 +208,11 @@ def read_labels(columns: dict[str, Array], from_text: bool) -> tuple[list[Array]
 def _refuse_misspelt(names: list[Any], states: Array, successors: Array) -> None:
     """A next state without rows is terminal. If it differs from another state only by case, that is a slip."""
     ending = np.flatnonzero(np.bincount(states, minlength=len(names)) == 0).tolist()
-    spellings = {str(names[state]).casefold(): names[state] for state in np.unique(states).tolist()} if ending else {}
+    spellings = (
+        {str(names[state]).casefold(): names[state] for state in np.flatnonzero(np.bincount(states)).tolist()}
+        if ending
+        else {}
+    )
     for state in ending:
         if (other := spellings.get(str(names[state]).casefold())) is not None:
             raise CellError(

@@ -41,6 +41,10 @@ class Outcomes(FrozenArrays):
         """Copy the rows that the mask marks, and leave the others empty."""
         if not rows.any():
             return None
+        if rows.all():
+            return Outcomes(
+                *(array.copy() for array in (self.ptr, self.successors, self.probabilities)), self.rewards, self.ends
+            )
         lengths = np.diff(self.ptr)
         entries = np.repeat(rows, lengths)
         ptr = np.zeros(len(self.ptr), np.uint32)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
-from fastdp.model.cells import CellError, distinct, is_blank, read_flags, read_labels, read_numbers
+from fastdp.model.cells import CellError, Coded, distinct, is_blank, read_flags, read_labels, read_numbers
 from fastdp.model.given import Form, Given
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_size
 from fastdp.model.labels import Labels, Names, keep_numbers
@@ -30,7 +30,7 @@ HEAD = 100  # rows among which the header must be
 
 
 class Sheet(NamedTuple):
-    columns: dict[str, Array]  # by role
+    columns: dict[str, Any]  # by role: arrays, or `Coded`
     where: Callable[[int], str]  # names a row as its source does
     from_text: bool = False  # whether a label that looks like a number is one
     dots: bool = True  # whether a dot is a decimal point where nothing else tells
@@ -100,11 +100,12 @@ def read_frame(frame: Any, columns: Mapping[str, str] | None) -> Sheet:
 
 def read_sheet(sheet: Sheet) -> tuple[Given, Labels, Labels, Callable[[int, int | None], str]]:
     """Also return the labels of the states and the actions, and a function that gives a pair's first row."""
-    columns, paid = sheet.columns, "cost" if "cost" in sheet.columns else "reward"
+    columns = {role: cells if cells.dtype.kind in "iubf" else Coded.of(cells) for role, cells in sheet.columns.items()}
+    paid = "cost" if "cost" in columns else "reward"
     rows = np.flatnonzero(is_blank(columns["state"]))
     for cells in columns.values():
         rows = rows[is_blank(cells[rows])]
-    kept = np.delete(np.arange(len(columns["state"])), rows)
+    kept = np.delete(np.arange(len(columns["state"])), rows) if len(rows) else range(len(columns["state"]))
     columns = {role: cells[kept] for role, cells in columns.items()} if len(rows) else dict(columns)
     check_size(len(kept), MAX_ENTRIES, "transitions")
     if not len(kept):
@@ -112,8 +113,8 @@ def read_sheet(sheet: Sheet) -> tuple[Given, Labels, Labels, Callable[[int, int 
     try:
         chances, rewards = read_numbers({role: columns[role] for role in ("probability", paid)}, sheet.dots)
         done = read_flags(columns["done"], "done") if "done" in columns else np.zeros(len(kept), bool)
-        if (nowhere := done & is_blank(columns["next_state"])).any():
-            columns["next_state"] = np.where(nowhere, columns["state"].astype(object), columns["next_state"])
+        if done.any() and (nowhere := done & is_blank(columns["next_state"])).any():
+            columns["next_state"] = Coded.of(columns["next_state"]).where(nowhere, Coded.of(columns["state"]))
         (states, successors), state_names = read_labels(
             {role: columns[role] for role in ("state", "next_state")}, sheet.from_text
         )
@@ -135,7 +136,7 @@ def read_sheet(sheet: Sheet) -> tuple[Given, Labels, Labels, Callable[[int, int 
     counted = keep_numbers(state_names[:1] + state_names[-1:]) and state_names == list(range(n_states))
     action_labels: Labels = Names(action_names)
     if keep_numbers(action_names):
-        actions, action_labels = np.array(action_names, np.int64)[actions], range(action_names[-1] + 1)
+        actions, action_labels = np.array(action_names, np.int32)[actions], range(action_names[-1] + 1)
     keys = states.astype(np.int64) << 31 | actions
     order = slice(None) if (keys[1:] >= keys[:-1]).all() else _stable_order(keys)
     keys = keys[order]
