@@ -1,15 +1,19 @@
 """Fast planning in Markov decision processes, with a true error bound on every answer."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from fastdp.lazy import lazy
 
 if TYPE_CHECKING:
+    from fastdp import learning as learning
+    from fastdp import plot as plot
     from fastdp import problems as problems
     from fastdp import textbook as textbook
     from fastdp.errors import DeviceError as DeviceError
     from fastdp.errors import ModelError as ModelError
     from fastdp.errors import NotConvergedError as NotConvergedError
     from fastdp.formats import load as load
+    from fastdp.learning.environment import to_gymnasium as to_gymnasium
     from fastdp.model.compiling import with_item as with_item
     from fastdp.model.dynamics import Dynamics as Dynamics
     from fastdp.model.mdp import MDP as MDP
@@ -42,10 +46,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-# Names load on first use, because importing numba takes about a second.
 _HOMES = {
     "errors": ["DeviceError", "ModelError", "NotConvergedError"],
     "formats": ["load"],
+    "learning.environment": ["to_gymnasium"],
     "model.compiling": ["with_item"],
     "model.dynamics": ["Dynamics"],
     "model.mdp": ["MDP"],
@@ -70,19 +74,4 @@ _HOMES = {
     "uct.result": ["SearchResult"],
     "uct.simulator": ["Simulator"],
 }
-_MODULES = ["problems", "textbook"]
-_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-__all__ = [*_HOME_OF, *_MODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"fastdp.{name}")
-    if name not in _HOME_OF:
-        raise AttributeError(f"module 'fastdp' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"fastdp.{_HOME_OF[name]}"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__, __all__ = lazy(globals(), _HOMES, ["learning", "plot", "problems", "textbook"])

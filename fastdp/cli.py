@@ -1,6 +1,7 @@
 """The `fastdp` command. It imports the solvers only once it has work for them."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +13,8 @@ EXIT_CODES = "Exit codes: 0 solved; 1 not converged, or out of memory; 2 bad inp
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may have letters that the terminal lacks
     try:
         getattr(import_module("fastdp.commands"), options.command)(options)
     except (ValueError, OSError, ImportError, MemoryError, fastdp.NotConvergedError) as error:
@@ -33,6 +36,11 @@ def _parser() -> argparse.ArgumentParser:
     solve = command("solve", "solve the model in a file, and print a summary")
     info = command("info", "check a file, and say what it holds")
     demo = command("demo", "build a slippery grid world, solve it, and print the start state's value")
+    experiment = command("experiment", "run a classic experiment, print its table and save its figure")
+    experiment.add_argument(
+        "name", choices=["convergence", "discount", "tic-tac-toe", "async", "gambler", "learning", "warehouse"]
+    )
+    experiment.add_argument("--out", metavar="FILE", help="the figure (default: NAME.png)")
     for reader in (solve, info):
         reader.add_argument(
             "file", help="a table of transitions (.csv, .tsv, .parquet, .xlsx), a .umb, or a saved .npz"

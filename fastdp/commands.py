@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 import fastdp
+from fastdp.archive import replacing
+from fastdp.errors import extra
 from fastdp.model.targets import read_states
 
 SHOWN = 12  # states in a summary
@@ -45,6 +47,23 @@ def info(options: Namespace) -> None:
     _report(
         facts | ({} if item is mdp else {"error_bound": item.error_bound}), None if item is mdp else item, options.json
     )
+
+
+def experiment(options: Namespace) -> None:
+    figure = extra("matplotlib.figure", "plot").Figure((11, 4.5), layout="constrained")
+    from fastdp.experiments import EXPERIMENTS
+
+    with replacing(path := options.out or f"{options.name}.png") as draft:
+        rows = list(EXPERIMENTS[options.name](figure))
+        cells = [
+            list(rows[0]),
+            *([f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows),
+        ]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for line in cells:
+            print("  ".join(map(str.ljust, line, widths)).rstrip())
+        figure.savefig(draft, dpi=110, format=draft.suffix[1:] or "png")
+    print(f"\nsaved {path}")
 
 
 def _load(options: Namespace, minimize: bool | None) -> Any:

@@ -16,7 +16,7 @@ from fastdp import problems
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
 from fastdp.model.export import Outcome
-from fastdp.model.inputs import check_count, check_discount
+from fastdp.model.inputs import check_count, check_discount, check_probability
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, actions_of, check_table_size, read_policy, read_values
@@ -104,6 +104,66 @@ def value_iteration(
     """Sweep in place in index order, from `V` or zeros. Return (V, policy, sweeps)."""
     mdp = as_mdp(mdp)
     return _iterate(mdp, None, _in_index_order(mdp), V, tol, max_iter, verbose)
+
+
+class GamblerEnv:
+    """The gambler's problem: stake on a coin that shows heads with probability `p_h`, until ruin or `goal`."""
+
+    def __init__(self, goal: int = 100, p_h: float = 0.4) -> None:
+        self.goal, self.p_h = check_count(goal, "goal", least=2), check_probability(p_h, "p_h")
+
+    def __repr__(self) -> str:
+        return f"GamblerEnv(goal={self.goal}, p_h={self.p_h})"
+
+
+class _GamblerSolver:
+    """`V[goal]` is 1, `policy` has the stakes, and `history` the values after each iteration."""
+
+    def __init__(self, env: GamblerEnv, gamma: float = 1.0, theta: float = 1e-8) -> None:
+        self.env, self.gamma, self.theta = env, gamma, theta
+        self._mdp = problems.gambler(env.goal, env.p_h, gamma)
+        self.V, self.policy = self._shown(np.zeros(env.goal + 1)), np.r_[0, np.ones(env.goal - 1, int), 0]
+        self.history: list[Array] = []
+
+    def _shown(self, values: Array) -> Array:
+        return np.append(values[:-1], 1.0)
+
+    def _solve(self, method: Method, max_iter: int | None) -> tuple[Array, Array]:
+        run = facade.make_run(self.theta, max_iterations=max_iter, keep_values=True)
+        solution = facade.plan(facade.Task(self._mdp, initial=np.append(self.V[:-1], 0)), run, method)
+        if run.failure and run.capped:
+            warnings.warn(f"stopped at max_iter={max_iter}: {run.failure}", RuntimeWarning, 3)
+        assert solution.history.values is not None
+        self.history += map(self._shown, solution.history.values[1:])
+        self.V, self.policy = self._shown(solution.values), np.maximum(solution.policy, 0)
+        return self.V, self.policy
+
+
+class ValueIteration(_GamblerSolver):
+    def solve(self) -> tuple[Array, Array]:
+        """Sweep in place until `V` is within `theta`. Return (V, policy)."""
+        return self._solve(_in_index_order(self._mdp), None)
+
+
+class PolicyIteration(_GamblerSolver):
+    def policy_evaluation(self) -> Array:
+        """Set `V` to the values of `policy`."""
+        task = facade.Task(self._mdp, read_policy(self._mdp, self.policy))
+        self.V = self._shown(facade.plan(task, facade.make_run(self.theta), facade.METHODS["auto"]).values)
+        return self.V
+
+    def policy_improvement(self) -> bool:
+        """Change each stake that another clearly beats, and return whether none changed."""
+        (best, stakes), (held, _) = (
+            facade.backup(self._mdp, np.append(self.V[:-1], 0), one) for one in (None, self.policy)
+        )
+        self.policy = np.where(better := best > held + 2 * self.theta, stakes, self.policy)
+        return not better.any()
+
+    def solve(self, max_iter: int | None = None) -> tuple[Array, Array]:
+        """Evaluate and improve in turn, from `policy`. Return (V, policy)."""
+        self.history.append(self.policy_evaluation())
+        return self._solve(facade.METHODS["policy_iteration"], max_iter)
 
 
 def _one_hot(mdp: MDP, actions: Array) -> Array:

@@ -53,7 +53,7 @@ def test_labels_carry_through():
     assert solution.to_frame().to_numpy().tolist()[1] == ["a!", -1, "north"] and search(mdp, "a", 50).action == "north"
     assert simulate(mdp, solution, "a", 1, trajectories=True).trajectories[0][:2] == (["a", "home"], ["north"])
     assert fastdp.solve_horizon(mdp, 1, {"a!": 5}).action("a") == "south"
-    with pytest.raises(ModelError, match="state 'a!!', action 'south'.*north"):
+    with pytest.raises(ModelError, match=r"state 'a!!', action 'south'.*north"):
         evaluate(mdp, lambda place: "south")
     assert solve(MDP.from_function(lambda s, a: [(1, s, a, True)], [7, 3], 0)).policy.tolist() == [7]
 

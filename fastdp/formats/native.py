@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -50,7 +50,7 @@ def write(item: Any, path: Any) -> None:
     header |= {"states": _pack_labels(model.states), "actions": _pack_labels(model.actions)}
     arrays = {f"set.{place}": mask for place, mask in enumerate(model.sets.values())}
     if isinstance(model, MDP):
-        storage, origin = model.storage, model.origin
+        storage, origin, header["grid"] = model.storage, model.origin, model.grid
         header |= {
             "width": storage.rows.width,
             "form": astuple(origin.form),
@@ -95,6 +95,8 @@ def _unpack(header: dict[str, Any], arrays: dict[str, Any]) -> Any:
     model = (
         MDP(*_stored(header, arrays, len(common[2]), len(common[3])), *common) if "form" in header else Outline(*common)
     )
+    if isinstance(model, MDP) and header.get("grid"):
+        model = replace(model, grid=tuple(header["grid"]))
     if header["kind"] == "model":
         return model
     cls, _, names = ANSWERS[header["kind"]]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from copy import copy
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -17,6 +16,7 @@ from fastdp.model.compiling import freeze_params
 from fastdp.model.inputs import MAX_ENTRIES, MAX_STATES, check_discount, check_size
 from fastdp.model.labels import Model
 from fastdp.model.stage import Block, Stage, labels_of, read_shape
+from fastdp.threads import share_out
 
 Result = TypeVar("Result")
 BLOCK_EVENTS = 2**20  # listed at a time
@@ -190,31 +190,4 @@ class Dynamics(Model):
             read = self.reader(stage, size, chosen)
             return lambda first: use(read(first, min(first + size, stage.n_states)))
 
-        return share_out(range(0, stage.n_states, size), worker, threads)
-
-
-def share_out(tasks: Sequence[Any], worker: Callable[[], Callable[[Any], Result]], threads: int | None) -> list[Result]:
-    """Give each thread a function from `worker`, and let them take the tasks in turn. The first to fail stops all."""
-    results: list[Any] = [None] * len(tasks)
-    waiting: Iterator[int] = iter(range(len(tasks)))
-    failures: dict[int, BaseException] = {}
-
-    def work() -> None:
-        place = -1
-        try:
-            do = worker()
-            for place in waiting:
-                if failures:
-                    break
-                results[place] = do(tasks[place])
-        except BaseException as error:
-            failures[place] = error
-
-    helpers = min(threads or all_threads(), len(tasks)) - 1
-    with ThreadPoolExecutor(max(helpers, 1)) as pool:
-        for _ in range(helpers):
-            pool.submit(work)
-        work()
-    if failures:
-        raise next((one for one in failures.values() if isinstance(one, KeyboardInterrupt)), failures[min(failures)])
-    return results
+        return share_out(range(0, stage.n_states, size), worker, threads or all_threads())

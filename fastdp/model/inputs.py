@@ -77,11 +77,15 @@ def optional_number(number: Any, name: str) -> float | None:
     return None if number is None else float(number)
 
 
-def check_discount(discount: Any) -> float:
-    number = discount.item() if isinstance(discount, np.ndarray) and discount.ndim == 0 else discount
+def check_probability(given: Any, name: str) -> float:
+    number = given.item() if isinstance(given, np.ndarray) and given.ndim == 0 else given
     if not isinstance(number, Real) or not 0 <= float(number) <= 1:
-        raise ModelError(f"the discount is {discount!r}; give a number from 0 to 1")
+        raise ModelError(f"{name} is {given!r}; give a number from 0 to 1")
     return float(number)
+
+
+def check_discount(discount: Any) -> float:
+    return check_probability(discount, "the discount")
 
 
 def numbers(given: Any, name: str) -> Array:

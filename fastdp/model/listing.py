@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from fastdp.errors import ModelError
-from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, Array, all_threads
 from fastdp.model.assemble import Origin
-from fastdp.model.dynamics import COMFORTABLE, Dynamics, share_out
+from fastdp.model.dynamics import COMFORTABLE, Dynamics
 from fastdp.model.given import Form
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_count, check_size
 from fastdp.model.mdp import MDP
@@ -21,6 +21,7 @@ from fastdp.model.sharing import share_rows
 from fastdp.model.stage import Block, Stage
 from fastdp.model.storage import Rows, Storage
 from fastdp.model.table import read_table
+from fastdp.threads import share_out
 
 
 def as_model(model: Any, discount: float | None = None) -> MDP | Dynamics:
@@ -89,7 +90,7 @@ def _listed(model: Dynamics, stage: Stage) -> tuple[Storage, Array]:
         actions[pairs], rewards[pairs], errors[pairs] = taken, part.rewards, part.errors
         successors[entries], chances[entries] = part.rows.successors, part.rows.probabilities
 
-    share_out(range(len(blocks)), lambda: move, None)
+    share_out(range(len(blocks)), lambda: move, all_threads())
     storage = Storage(
         state_ptr,
         rewards,

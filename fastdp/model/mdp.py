@@ -40,6 +40,7 @@ class MDP(Model):
     states: Labels  # by index
     actions: Labels
     sets: Mapping[str, Array] = field(default_factory=dict)
+    grid: tuple[int, ...] | None = None  # the rows and columns, if the actions go up, down, left and right
     # What solvers have learnt about the transitions, shared with the models that `replace` makes.
     analysis: dict[str, Any] = field(default_factory=dict)
 
@@ -192,7 +193,16 @@ class MDP(Model):
         return write_table(self.storage, self.origin, self.sign)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MDP, (self.storage, self.origin, self.discount, self.minimize, self.states, self.actions, self.sets)
+        return MDP, (
+            self.storage,
+            self.origin,
+            self.discount,
+            self.minimize,
+            self.states,
+            self.actions,
+            self.sets,
+            self.grid,
+        )
 
     def __repr__(self) -> str:
         sizes = f"{self.n_states:,} states, {self.n_actions:,} actions, {self.n_pairs:,} pairs"

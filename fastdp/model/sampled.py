@@ -113,8 +113,11 @@ class Sampled:
             )
 
             def pick(self: Compiled, state: Array, stream: Array) -> int:
-                if not list_legal(state, self.legal, self.context):
-                    return -1
+                for action in range(n_actions - 1, -2, -1):  # is any legal?
+                    if action < 0:
+                        return -1
+                    if allows(state, action, self.context):
+                        break
                 action = choose(state, self.context[0])
                 if not (0 <= action < n_actions and allows(state, action, self.context)):
                     raise ModelError("rollout gave an action that is not legal; make it choose among the legal ones")

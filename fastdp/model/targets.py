@@ -39,6 +39,10 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
     return mask
 
 
+def first_start(mdp: Model) -> Any:
+    return "initial" if "initial" in mdp.sets and not mdp.has_state("initial") else mdp.states[0]
+
+
 def read_start(mdp: Model, start: Any) -> Array:
     """Return a state, or a distribution over states, as a distribution."""
     if isinstance(start, str) and start in mdp.sets and not mdp.has_state(start):

@@ -9,11 +9,12 @@ import numpy as np
 
 from fastdp.errors import ModelError
 from fastdp.kernels import bellman
-from fastdp.kernels.jit import Array
-from fastdp.model.dynamics import COMFORTABLE, Dynamics, share_out
+from fastdp.kernels.jit import Array, all_threads
+from fastdp.model.dynamics import COMFORTABLE, Dynamics
 from fastdp.model.stage import Block, Stage
 from fastdp.operators.base import Backups, Operator
 from fastdp.operators.host import HostOperator
+from fastdp.threads import share_out
 
 KEPT_BYTES = 0.7 * COMFORTABLE  # of blocks that are listed once and kept
 
@@ -117,7 +118,7 @@ class FreeOperator(HostOperator):
             return part.ends, part.slack
 
         if stage in self._kept:
-            facts = share_out(self._kept[stage], lambda: use, self.threads)
+            facts = share_out(self._kept[stage], lambda: use, self.threads or all_threads())
         else:
             facts = self.model.map_blocks(stage, use, self.threads, self._chosen if first_stage else None)
         return out, choice, any(ends for ends, _ in facts), max(slack for _, slack in facts)

@@ -1,6 +1,7 @@
-"""A slippery grid with a goal and traps."""
+"""A slippery grid with goals, traps and walls."""
 
-from numbers import Real
+import textwrap
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ import numpy as np
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
 from fastdp.model.given import Form, Given
-from fastdp.model.inputs import Outcomes, check_count, integers, numbers
+from fastdp.model.inputs import Outcomes, check_count, check_probability, integers, numbers
 from fastdp.model.mdp import MDP
 
 MAX_SIZE = 18_000  # past this, the transitions outnumber their 32-bit index
 MOVES = (-1, 0), (1, 0), (0, -1), (0, 1)  # up, down, left, right
 MEANT_AND_SIDEWAYS = (0, 2, 3), (1, 2, 3), (2, 0, 1), (3, 0, 1)
+SETS = {"initial": b"S", "goal": b"G", "trap": b"T", "hole": b"H", "wall": b"#"}
 
 
 def grid_world(
-    size: int = 5,
+    size: Any = 5,
     discount: float = 0.99,
     *,
     slip: float = 0.1,
@@ -32,29 +34,79 @@ def grid_world(
     you in place. Entering the far corner pays `goal_reward` and ends. Landing on a trap pays `trap_reward`
     and goes on. Any other step pays `step_reward`. `traps` lists states or (row, column) cells, or is a mask.
     By default they are the diagonal without its corners.
-    """
-    size = check_count(size, "size", most=MAX_SIZE)
-    if not (isinstance(slip, Real) and 0 <= slip <= 1):
-        raise ModelError(f"slip is {slip!r}; give a probability from 0 to 1")
-    paid = numbers([step_reward, trap_reward, goal_reward], "the rewards").astype(np.float64)
-    n_states, goal = size * size, size * size - 1
-    reward_on_entering = np.full(n_states, paid[0])
-    reward_on_entering[_trap_states(traps, size)] = paid[1]
-    reward_on_entering[goal] = paid[2]
 
-    row, column = np.divmod(np.arange(goal, dtype=np.int32), size)
-    neighbours = [
-        np.clip(row + down, 0, size - 1) * size + np.clip(column + right, 0, size - 1) for down, right in MOVES
-    ]
-    successors = np.column_stack(neighbours).view(np.uint32).take(np.ravel(MEANT_AND_SIDEWAYS), axis=1).ravel()
+    In place of `size`, give a map as text or a list of lines: `.` or `F` floor, `#` wall, `S` start, `G` goal, `T`
+    trap, and `H` a hole, which pays like a trap and ends.
+    """
+    slip, paid = (
+        check_probability(slip, "slip"),
+        numbers([step_reward, trap_reward, goal_reward], "the rewards").astype(np.float64),
+    )
+    drawn = isinstance(size, str | list | tuple)
+    if drawn and traps is not None:
+        raise ModelError("a map has its traps in it, as T; drop traps=")
+    cells = read_map(size, ".F#SGTH") if drawn else _square(check_count(size, "size", most=MAX_SIZE), traps)
+    sets = {name: mask for name, mark in SETS.items() if (mask := cells.ravel() == mark).any()}
+    n_states, ending = cells.size, np.isin(cells.ravel(), [b"G", b"H"])
+    reward_on_entering = paid[np.isin(cells.ravel(), [b"T", b"H"]) + 2 * (cells.ravel() == b"G")]
+
+    open_cells = np.flatnonzero(~ending & (cells.ravel() != b"#"))
+    successors = neighbours(cells)[open_cells].view(np.uint32).take(np.ravel(MEANT_AND_SIDEWAYS), axis=1).ravel()
     rewards = reward_on_entering[successors]
-    successors[successors == goal] += n_states
+    successors[ending[successors]] += n_states
     ptr = np.arange(0, len(successors) + 1, 3, dtype=np.uint32)
-    chances = np.tile(np.array([1 - slip, slip / 2, slip / 2], np.float64), 4 * goal)
-    states, actions = np.repeat(np.arange(goal), 4), np.tile(np.arange(4), goal)
+    chances = np.tile(np.array([1 - slip, slip / 2, slip / 2], np.float64), 4 * len(open_cells))
+    states, actions = np.repeat(open_cells, 4), np.tile(np.arange(4), len(open_cells))
     outcomes = Outcomes(ptr, successors, chances, rewards, ends=True)
     given = Given(Form("table", n_states, (n_states, 4), None), states, actions, None, outcomes, None)
-    return MDP._build(given, discount, minimize=False, normalize=False)
+    return replace(MDP._build(given, discount, minimize=False, normalize=False), sets=sets, grid=cells.shape)
+
+
+def windy_grid(
+    discount: float = 0.9, *, slip: float = 0.2, step_reward: float = -0.1, treasure: float = 10, trap: float = -10
+) -> MDP:
+    """A 4 by 4 `grid_world`, with treasure in the far corner and a trap one step diagonally from the start. Both end."""
+    return grid_world(
+        ["S...", ".H..", "....", "...G"],
+        discount,
+        slip=slip,
+        step_reward=step_reward,
+        goal_reward=treasure,
+        trap_reward=trap,
+    )
+
+
+def read_map(text: Any, marks: str) -> Array:
+    """Return a map's cells as single bytes. Spaces between them are passed over."""
+    lines = [
+        "".join(str(line).split()) for line in (textwrap.dedent(text).splitlines() if isinstance(text, str) else text)
+    ]
+    lines = list(filter(None, lines))
+    for number, line in enumerate(lines, 1):
+        if len(line) != len(lines[0]) or set(line) - set(marks):
+            raise ModelError(
+                f"line {number} of the map is {line!r}; give {len(lines[0])} cells, each one of {' '.join(marks)}"
+            )
+    if not lines:
+        raise ModelError("the map is empty; give a line for each row")
+    return np.frombuffer("".join(lines).encode(), "S1").reshape(len(lines), -1)
+
+
+def neighbours(cells: Array) -> Array:
+    """Return each cell's neighbour in the four directions, or itself at an edge or a wall."""
+    (rows, columns), here, walls = cells.shape, np.arange(cells.size, dtype=np.int32), cells.ravel() == b"#"
+    row, column = np.divmod(here, columns)
+    found = np.column_stack(
+        [np.clip(row + down, 0, rows - 1) * columns + np.clip(column + right, 0, columns - 1) for down, right in MOVES]
+    )
+    return np.where(walls[found], here[:, None], found) if walls.any() else found
+
+
+def _square(size: int, traps: Any) -> Array:
+    cells = np.full(size * size, b".")
+    cells[0] = b"S"
+    cells[_trap_states(traps, size)], cells[-1] = b"T", b"G"
+    return cells.reshape(size, size)
 
 
 def _trap_states(traps: Any, size: int) -> Array:

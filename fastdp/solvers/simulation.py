@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -23,9 +22,10 @@ from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, actions_of, check_table_size, read_choice, read_free_policy, read_policy
 from fastdp.model.sampled import SampledDynamics, label_of, words_of
 from fastdp.model.sampler import random_generator
-from fastdp.model.targets import read_start
+from fastdp.model.targets import first_start, read_start
 from fastdp.solvers.facade import thread_count
 from fastdp.solvers.horizon import HorizonSolution
+from fastdp.threads import share_out
 
 LONGEST = 1_000_000  # steps in an episode, by default
 NEGLIGIBLE = 1e-9  # the share of a discounted return that may be left out
@@ -77,7 +77,7 @@ def simulate(
     Args:
         mdp: The model.
         policy: Any that `evaluate` takes; or the result of `solve_horizon`, which is followed stage by stage.
-        start: A state, or a distribution as an array or a dict; the first state by default.
+        start: A state, or a distribution as an array or a dict; by default the set "initial", or the first state.
         episodes: How many.
         max_steps: A cap on each. By default 1,000,000, or fewer once the discount leaves out under 1e-9 of a return.
         seed: An integer or a NumPy generator.
@@ -89,7 +89,7 @@ def simulate(
         check_count(optional_count(episodes, "episodes"), "episodes"),
         optional_count(max_steps, "max_steps"),
     )
-    start = mdp.states[0] if start is None else start
+    start = first_start(mdp) if start is None else start
     if mdp.has_state(start):
         starts = np.tile(_words(mdp, start), (episodes, 1))
     else:
@@ -195,14 +195,8 @@ class _Player:
 
         begun, threads = work(0, len(starts), once=True), 1 if self._choose else thread_count(threads)
         cuts = np.linspace(begun, len(starts), threads + 1).astype(int).tolist()  # a small job is over by now
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                others = [pool.submit(work, *part) for part in pairwise(cuts[1:]) if part[0] < part[1]]
-                work(*cuts[:2])
-                for other in others:
-                    other.result()
-            finally:
-                halt.set()
+        parts = [part for part in pairwise(cuts) if part[0] < part[1]]
+        share_out(parts, lambda: lambda part: work(*part), threads, halt)
 
     def _world(self) -> tuple[Any, Any]:
         """Also return what must live as long as it does."""

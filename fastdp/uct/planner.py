@@ -6,7 +6,6 @@ import inspect
 import math
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +20,7 @@ from fastdp.model.inputs import optional_count, optional_number
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.sampler import random_generator
+from fastdp.threads import share_out
 from fastdp.uct.arena import Arena
 from fastdp.uct.dynamic import DynamicWorld
 from fastdp.uct.hosted import METHODS, HostedWorld
@@ -272,23 +272,10 @@ def _run(workers: list[Worker], options: Options) -> None:
         clock.deadline = time.perf_counter() + options.seconds
 
     def work(worker: Worker) -> None:
-        try:
-            if options.evaluator is None:
-                worker.simulate(clock)
-            else:
-                worker.consult(clock, options.evaluator, options.noise, options.noise_alpha)
-        except BaseException:
-            clock.halt.set()
-            raise
+        if options.evaluator is None:
+            worker.simulate(clock)
+        else:
+            worker.consult(clock, options.evaluator, options.noise, options.noise_alpha)
         worker.arena.trim()
 
-    if len(workers) == 1:
-        return work(first)
-    with ThreadPoolExecutor(len(workers) - 1) as pool:
-        try:
-            others = [pool.submit(work, worker) for worker in workers[1:]]
-            work(first)
-            for other in others:
-                other.result()
-        finally:
-            clock.halt.set()
+    share_out(workers, lambda: work, len(workers), clock.halt)
