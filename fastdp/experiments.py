@@ -177,7 +177,7 @@ def learn(figure: Any, runs: int = 20) -> Rows:
         "largest error, % of the range": lambda run: 100 * np.abs(run.values - best.values).max() / np.ptp(best.values),
     }
     for results, ax, (measure, score) in zip((control, prediction), (left, right), scores.items(), strict=True):
-        plot.learning_curves(results, ax, score=score).set(ylabel=measure, ylim=(-0.2, 8))
+        plot.learning_curves(results, ax, score=score).set(ylabel=measure, ylim=(-0.2, 10))
         for name, group in results.items():
             yield {
                 "method": name,
@@ -189,44 +189,33 @@ def learn(figure: Any, runs: int = 20) -> Rows:
 
 def warehouse(figure: Any, steps: int = 60, episodes: int = 3) -> Rows:
     """The growth of the states with the robots, and search against the optimum and a greedy rule."""
-    left, right = figure.subplots(1, 2)
-    sizes = {robots: problems.warehouse(robots).n_states for robots in (1, 2, 3, 4, 6)}
-    left.semilogy(list(sizes), list(sizes.values()), marker="o")
-    left.set(xlabel="robots (on a larger floor from four)", ylabel="states")
-    for robots, states in sizes.items():
-        row: dict[str, Any] = {"robots": robots, "states": states, "greedy": "", "search": "", "optimal": ""}
-        if robots in (2, 6):
-            model, rng = problems.warehouse(robots), np.random.default_rng(0)
-            budget = {
-                "seconds": (0.02 if robots == 2 else 0.1) / model.moves_a_step,
-                "rollout": model.greedy,
-                "depth": 20 * model.moves_a_step,
-            }
+    models, rng = {robots: problems.warehouse(robots) for robots in (1, 2, 3, 4, 6)}, np.random.default_rng(0)
+    pair, crowd = models[2], models[6]
+    # With two robots, search from every state makes a policy that can be scored exactly.
+    results = fastdp.search_many(pair, pair.states, 600, seed=rng, threads=None, rollout=pair.greedy)
+    policies = {
+        "greedy": pair.greedy,
+        "search": dict(zip(pair.states, (result.action for result in results), strict=True)),
+        "optimal": fastdp.solve(pair),
+    }
+    earned = {2: {name: fastdp.evaluate(pair, policy).value(pair.start) for name, policy in policies.items()}}
 
-            def searcher(state: Any, model: Any = model, budget: Any = budget, rng: Any = rng) -> Any:
-                return fastdp.search(model, state, seed=rng, **budget).action
+    def searcher(state: Any) -> Any:  # the six share 0.1 s for each step, and look two steps ahead
+        return fastdp.search(crowd, state, seconds=0.1 / 6, seed=rng, leaf_value=crowd.estimate, depth=12).action
 
-            policies = {"greedy": model.greedy, "search": searcher} | (
-                {"optimal": fastdp.solve(model)} if robots == 2 else {}
-            )
-            for name, policy in policies.items():
-                played = fastdp.simulate(
-                    model,
-                    policy,
-                    model.start,
-                    episodes if name == "search" else 200,
-                    steps * model.moves_a_step,
-                    seed=0,
-                )
-                row[name] = played.mean
-                right.bar(
-                    f"{name}\n{robots} robots",
-                    played.mean,
-                    yerr=played.standard_error,
-                    color=f"C{list(policies).index(name)}",
-                )
-        yield row
-    right.set_ylabel(f"discounted return over {steps} steps")
+    rivals = ("greedy", crowd.greedy, 200), ("search", searcher, episodes)
+    earned[6] = {
+        name: fastdp.simulate(crowd, policy, crowd.start, count, 6 * steps, seed=0).mean
+        for name, policy, count in rivals
+    }
+    for robots, model in models.items():
+        yield {"robots": robots, "states": f"{model.n_states:,}"} | dict.fromkeys(policies, "") | earned.get(robots, {})
+    growth, *axes = figure.subplots(1, 3)
+    growth.semilogy(list(models), [model.n_states for model in models.values()], marker="o")
+    growth.set(xlabel="robots (on a larger floor from four)", ylabel="states")
+    for ax, (robots, returns) in zip(axes, earned.items(), strict=True):
+        ax.bar_label(ax.bar(list(returns), list(returns.values()), color=["C0", "C1", "C2"]), fmt="%.0f")
+        ax.set(title=f"{robots} robots", ylabel="discounted return")
 
 
 EXPERIMENTS = dict(

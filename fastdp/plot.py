@@ -29,7 +29,7 @@ def _named(items: Any, name: str) -> Mapping[Any, Any]:
 
 def _legend(ax: Any, lines: list[Any], names: Any) -> None:
     if any(names):
-        ax.legend(lines, list(map(_plain, names)), frameon=False)
+        ax.legend(lines, list(map(_plain, names)), loc="upper right")
 
 
 def _word(solution: Any) -> str:
@@ -114,12 +114,13 @@ def policy(solution: Any, ax: Any = None) -> Any:
         if len(ties) > len(states):
             ax.scatter(*np.transpose(ties), s=9, color="0.7", label="just as good")
     ax.scatter(states, solution.policy[states], s=9, label="chosen")
-    ax.set(xlabel="state", ylabel="action")
+    low, high = ax.get_ylim()
+    ax.set(xlabel="state", ylabel="action", ylim=(min(low, high - 2), high + max(0.2 * (high - low), 1)))
     ax.locator_params(integer=True)
     if not isinstance(mdp.actions, range) and mdp.n_actions <= 25:
         ax.set_yticks(range(mdp.n_actions), list(map(_plain, mdp.actions)))
     if len(ax.collections) > 1:
-        ax.legend(frameon=False)
+        ax.legend(ncols=2, loc="upper center", frameon=False, columnspacing=0.5, handletextpad=0)
     return ax
 
 
@@ -136,7 +137,7 @@ def sweeps(solution: Any, ax: Any = None, *, most: int = 7) -> Any:
     for iteration, colour in zip(chosen.tolist(), colours, strict=True):
         ax.plot(states, iterates[iteration][states], color=colour, label=f"{iteration:,}")
     ax.set(xlabel="state", ylabel=_word(solution))
-    ax.legend(title="iteration", frameon=False)
+    ax.legend(title="iteration", fontsize="small")
     return ax
 
 

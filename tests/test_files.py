@@ -134,6 +134,14 @@ def test_a_shuffled_frame_is_its_table():
             )
 
 
+def test_labels_that_differ_only_by_type_are_refused():
+    columns = {"s": [0, 1], "action": [0, 0], "s'": ["1", "0"], "prob": [1, 1], "reward": [1, 2]}
+    with pytest.raises(ModelError, match="spell them alike"):
+        MDP.from_frame(columns, columns={"state": "s", "next_state": "s'"})
+    frame = polars.DataFrame({"state": [(0, 1)], "action": [0], "next_state": [(0, 1)], "prob": [1], "reward": [1]})
+    assert MDP.from_frame(frame.lazy()).states == ((0, 1),)
+
+
 def sample():
     labels = [("a", 1), frozenset({2.5}), b"x", None]
     return MDP.from_function(

@@ -72,6 +72,25 @@ def test_a_faulty_function_is_named(outcomes, message):
         MDP.from_function(outcomes, ["go"], (), max_states=1000)
 
 
+def test_answers_pass_between_models_by_label():
+    def make(start):
+        return MDP.from_function(lambda s, a: [(1, s, s == a, False)], start, start, discount=0.5)
+
+    first, second = make(["a", "b"]), make(["b", "a"])
+    assert evaluate(second, solve(make(["a", "b", "c"]))).values.tolist() == [2, 2]
+    with pytest.raises(ModelError, match="numbers its states"):
+        fastdp.solve_horizon([first, second])
+
+
+def test_an_absent_action_is_not_explored():
+    assert MDP.from_function(lambda s, a: [(1, s + a, -np.inf if s + a > 3 else 1, False)], 2, 0).n_states == 4
+
+
+def test_integer_arithmetic_that_compiles_wrongly_is_caught():
+    with pytest.raises(ModelError, match="64 bits"):
+        Dynamics(lambda state, action, event: (1.0, state, 2**-state, False), 3, 1)
+
+
 def looked_up(state, action, event, params):
     chance, to, reward, done = params[state, action, event]
     return chance, to, reward, done != 0
@@ -106,6 +125,9 @@ def test_bounds_are_true(lookup, matrix_free, room, monkeypatch):
         optimum, followed = exact.exact_optimum(truth, 0.8), exact.exact_values(truth, solution.policy.tolist(), 0.8)
         assert exact.distance(sign * solution.values, optimum) <= solution.error_bound, seed
         assert max(best - got for best, got in zip(optimum, followed, strict=True)) <= solution.policy_loss
+        assert (
+            evaluate(model, np.maximum(solution.policy, 0), tol=0).values == evaluate(model, solution, tol=0).values
+        ).all()
         weights = rng.random((6, 3)) * np.isfinite(solution.q_values())
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)
         mixed = evaluate(model, weights, tol=0)

@@ -9,6 +9,7 @@ from fastdp.formats import native, tables, umb
 from fastdp.model.mdp import MDP
 
 TABLES = ".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"
+UNREAD = ".xls", ".ods", ".json"
 
 
 def load(
@@ -43,7 +44,7 @@ def load(
         )
     if suffix == ".umb":
         return umb.read(path, reward, 1.0 if discount is None else discount, bool(minimize), normalize)
-    if suffix in (".xls", ".ods", ".json"):
+    if suffix in UNREAD:
         raise ModelError(f"fastdp does not read {suffix} files; save the table as .xlsx, .csv or .parquet")
     item = native.read(path)
     if not isinstance(item, MDP) and (discount is not None or minimize is not None):
@@ -59,7 +60,7 @@ def save(item: Any, path: Any) -> None:
         umb.write(item, path)
     elif suffix in (".csv", ".tsv", ".xlsx") and not isinstance(item, MDP):
         tables.write(item.columns(), Path(path))
-    elif suffix in (*TABLES, ".umb"):
+    elif suffix in (*TABLES, *UNREAD, ".umb"):
         raise ModelError(
             f"this cannot be saved as {suffix}; use .npz, or {'.umb' if isinstance(item, MDP) else '.csv, .tsv or .xlsx'}"
         )

@@ -180,7 +180,7 @@ def _pack(label: Any) -> Any:
     if isinstance(label, frozenset | bytes):
         return {"set" if isinstance(label, frozenset) else "bytes": list(map(_pack, label))}
     raise ModelError(
-        f"the label {label!r} cannot be saved; labels may be numbers, strings, bytes, None, and tuples and frozensets of those"
+        f"the label {label!r} cannot be saved; labels may be integers, floats, strings, bytes, None, and tuples and frozensets of those"
     )
 
 

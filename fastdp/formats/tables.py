@@ -16,7 +16,7 @@ import numpy as np
 from fastdp.archive import replacing
 from fastdp.errors import ModelError, extra
 from fastdp.model.cells import Coded
-from fastdp.model.sheet import HEAD, LABELS, Sheet, find_header, match_headers
+from fastdp.model.sheet import HEAD, LABELS, Sheet, as_column, find_header, match_headers
 
 STATES = {"state", "next_state"}
 XLSX_ROWS = 2**20
@@ -51,7 +51,11 @@ def _read_parquet(database: Any, name: str, columns: Mapping[str, str] | None) -
 
 
 def _plain(cells: Any) -> Any:
-    return np.where(cells.mask, None, cells.data.astype(object)) if np.ma.is_masked(cells) else np.asarray(cells)
+    return (
+        np.where(cells.mask, None, cells.data.astype(object))
+        if np.ma.is_masked(cells)
+        else as_column(np.asarray(cells))
+    )
 
 
 def _read_text(database: Any, path: Path, name: str, columns: Mapping[str, str] | None, encoding: str) -> Sheet:
@@ -181,7 +185,11 @@ def write(columns: dict[str, Any], path: Path) -> None:
         page = book.create_sheet("policy")
 
         def cell_of(value: Any) -> Any:
-            cell = openpyxl.cell.WriteOnlyCell(page, str(value) if value in (np.inf, -np.inf) else value)
+            inexact = value in (np.inf, -np.inf) or (isinstance(value, int) and abs(value) >= 10**15)
+            try:
+                cell = openpyxl.cell.WriteOnlyCell(page, str(value) if inexact else value)
+            except openpyxl.utils.exceptions.IllegalCharacterError:
+                raise ModelError(f"a workbook cannot hold the label {value!r}; save as .csv") from None
             cell.data_type = "s" if isinstance(cell.value, str) else cell.data_type
             return cell
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Real
@@ -18,6 +19,7 @@ from fastdp.kernels.jit import Array
 FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "n", "f", "0", "0.0", ""), False
 )
+SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
 WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.0)?")
 # A number with a decimal point, and one with a decimal comma. Each may group its thousands with the other mark.
 STYLES = {
@@ -200,21 +202,31 @@ def read_labels(columns: dict[str, Array], from_text: bool) -> tuple[list[Array]
         names = sorted(set(labels), key=lambda label: (0, label) if isinstance(label, Real) else (1, repr(label)))
     numbers = np.fromiter(map(dict(zip(names, range(len(names)), strict=True)).__getitem__, labels), np.int64)
     places = [numbers[column] for column in places]
-    if from_text and len(places) == 2:
-        _refuse_misspelt(names, *places)
+    for place, label in enumerate(names) if from_text else ():
+        if label in SPREADSHEET_ERRORS:
+            raise CellError(
+                _first(np.where(np.any([one == place for one in places], axis=0), place, -1), place),
+                f"a label is {label}; mend its formula",
+            )
+    if len(places) == 2:
+        _refuse_misspelt(names, places[0], places[1], from_text)
     return places, names
 
 
-def _refuse_misspelt(names: list[Any], states: Array, successors: Array) -> None:
-    """A next state without rows is terminal. If it differs from another state only by case, that is a slip."""
+def _refuse_misspelt(names: list[Any], states: Array, successors: Array, from_text: bool) -> None:
+    """A next state without rows is terminal. If it differs from another state only by case or type, that is a slip."""
+
+    def key(name: Any) -> Any:
+        with suppress(ValueError, TypeError, OverflowError):
+            return name if isinstance(name, int) else float(name) if float(name).is_integer() else f"{float(name):.7g}"
+        return str(name).casefold() if from_text else str(name)
+
     ending = np.flatnonzero(np.bincount(states, minlength=len(names)) == 0).tolist()
     spellings = (
-        {str(names[state]).casefold(): names[state] for state in np.flatnonzero(np.bincount(states)).tolist()}
-        if ending
-        else {}
+        {key(names[state]): names[state] for state in np.flatnonzero(np.bincount(states)).tolist()} if ending else {}
     )
     for state in ending:
-        if (other := spellings.get(str(names[state]).casefold())) is not None:
+        if (other := spellings.get(key(names[state]))) is not None:
             raise CellError(
                 _first(successors, state),
                 f"the next state {names[state]!r} has no rows, but {other!r} has; spell them alike, or rename one",

@@ -58,7 +58,7 @@ class Dynamics(Model):
     ) -> None:
         self._set_up(shape, actions, params, discount, minimize, normalize, matrix_free)
         self.stages = [
-            Stage(step, "step", self.shape, self.shape, self._action_shape, read_shape(events, "events"), self.params)
+            Stage(step, "step", self.shape, self.shape, self._action_shape, read_shape(events, "events"), params)
         ]
 
     @classmethod
@@ -91,10 +91,10 @@ class Dynamics(Model):
             or not all(isinstance(one, Sequence) and len(one) == 2 for one in chances)
         ):
             raise ModelError("chances must list one or more pairs (function, events)")
-        self.stages = [Stage(decide, "decide", self.shape, between, self._action_shape, 1, self.params)]
+        self.stages = [Stage(decide, "decide", self.shape, between, self._action_shape, 1, params)]
         for place, (chance, events) in enumerate(chances, 1):
             target = self.shape if place == len(chances) else between
-            self.stages.append(Stage(chance, "chance", between, target, 1, read_shape(events, "events"), self.params))
+            self.stages.append(Stage(chance, "chance", between, target, 1, read_shape(events, "events"), params))
         return self
 
     def _set_up(

@@ -1,10 +1,11 @@
 """Explore a model that is given as Python functions. The work for each outcome is done by built-ins, a batch at a time."""
 
+import math
 import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import compress, islice
+from itertools import compress, islice, pairwise
 from operator import itemgetter, not_
 from typing import Any
 
@@ -38,7 +39,8 @@ class _Explorer:
         self.queue, self.waiting = list(self.numbers), set[Any]()  # the second have been met only as endings
         self.successors, self.probabilities, self.rewards, self.endings = array("I"), array("d"), array("d"), array("q")
 
-    def take(self, batch: list[Any]) -> None:
+    def take(self, batch: list[Any], stops: Any) -> None:
+        """Take the outcomes of some pairs, which end at `stops`, counted over all batches."""
         numbers, known, before = self.numbers, len(self.numbers), len(self.successors)
         if set(map(len, batch)) - {4}:
             raise TypeError
@@ -46,8 +48,12 @@ class _Explorer:
         if not all(chances):  # an outcome that cannot happen may hold anything
             batch = [one if one[0] != 0 else (0, self.queue[0], 0, False) for one in batch]
         self.probabilities.fromlist(chances)
-        self.rewards.fromlist(list(map(REWARD, batch)))
+        self.rewards.fromlist(rewards := list(map(REWARD, batch)))
         successors = list(map(SUCCESSOR, batch))
+        if not abs(sum(rewards)) < math.inf:  # an absent action leads nowhere
+            for start, stop in pairwise(one - before for one in stops):
+                if math.inf in map(abs, rewards[start:stop]):
+                    successors[start:stop] = [self.queue[0]] * (stop - start)
         self.successors.fromlist(list(map(numbers.__getitem__, successors)))
         new = list(islice(reversed(numbers), len(numbers) - known))[::-1] if len(numbers) > known else []
         if new:
@@ -107,7 +113,7 @@ def explore(
             counts.append(len(listed))
         try:
             chosen.fromlist(list(map(action_numbers.__getitem__, labels)))
-            explorer.take(batch)
+            explorer.take(batch, stops[first_pair:])
         except (TypeError, LookupError, OverflowError):
             states = np.repeat(np.arange(first, at), counts[first:]).tolist()
             raise _malformed(

@@ -47,6 +47,9 @@ class Grid(Sequence[tuple[int, ...]]):
             digits.append(digit)
         return tuple(reversed(digits))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self.shape == other.shape
+
     def __repr__(self) -> str:
         return f"the tuples within {self.shape}"
 
@@ -141,6 +144,17 @@ class Model:
             self.index(states.min()), self.index(states.max())
             return states.astype(np.int64)
         return self.indices(map(tuple, states.tolist()) if states.ndim == 2 else states.tolist())
+
+    def numbers_like(self, other: Model) -> bool:
+        """Whether an array over the other's states and actions means the same here. Numbers go with any names but other numbers."""
+        for ours, theirs in ((self.states, other.states), (self.actions, other.actions)):
+            plain = [labels for labels in (ours, theirs) if isinstance(labels, range)]
+            named = theirs if isinstance(ours, range) else ours
+            if not (
+                ours is theirs or len(plain) == 2 or ours == theirs or (plain and not keep_numbers(named[:1]))
+            ) and not (plain and tuple(named) == tuple(plain[0])):
+                return False
+        return True
 
     def action_label(self, number: Any) -> Any:
         """Return the label of an entry of a policy: None for -1."""

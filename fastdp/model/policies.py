@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -80,6 +81,8 @@ def policy_array(mdp: Model, policy: Any, asked: Array | None = None) -> Array:
     """Return a policy in any form as (S,) action numbers or (S, A) probabilities. A function is `asked` of a mask."""
     if hasattr(policy, "horizon"):
         raise ModelError("a finite-horizon solution has a policy for each stage; give one, as in solution.policy[0]")
+    if isinstance(getattr(policy, "mdp", None), Model) and not mdp.numbers_like(policy.mdp):
+        policy = partial(_by_label, policy)
     policy = policy.probabilities if getattr(policy, "logit_scale", None) else getattr(policy, "policy", policy)
     if callable(policy) or isinstance(policy, Mapping):
         policy = _tabulate(mdp, policy if callable(policy) else policy.get, asked)
@@ -93,6 +96,13 @@ def policy_array(mdp: Model, policy: Any, asked: Array | None = None) -> Array:
             f"or ({mdp.n_states}, {mdp.n_actions}) probabilities"
         )
     return array
+
+
+def _by_label(solution: Any, state: Any) -> Any:
+    if not getattr(solution, "logit_scale", None):
+        return solution.action(state)
+    chances = solution.probabilities[solution.mdp.index(state)]
+    return {solution.mdp.actions[action]: chances[action] for action in np.flatnonzero(chances).tolist()}
 
 
 def read_policy(mdp: MDP, policy: Any, spread: bool = False, ignored: Array | None = None) -> Policy:
@@ -130,6 +140,8 @@ def _read_array(mdp: MDP, array: Array, spread: bool, ignored: Array | None) -> 
 
 def read_values(mdp: Model, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
     """Read an array, a solution, a function of the state, or a dict that is 0 elsewhere, as rewards."""
+    if isinstance(getattr(given, "mdp", None), Model) and not mdp.numbers_like(given.mdp):
+        given = given.value
     if isinstance(given, Mapping):
         given = np.bincount(mdp.indices(list(given)), numbers(list(given.values()), name), mdp.n_states)
     values = numbers(

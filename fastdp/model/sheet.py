@@ -48,6 +48,7 @@ def match_headers(headers: Sequence[Any], columns: Mapping[str, str] | None) -> 
             raise ModelError(f"columns= maps {', '.join(HEADERS)} to your headers, and got {list(columns)}")
         columns = {role: header for header, role in columns.items()}
     given = {roles[_key(role)]: (_key(header),) for role, header in columns.items()}
+    spelt = {roles[_key(role)]: str(header).strip() for role, header in columns.items()}
     keys, taken, places = list(map(_key, headers)), {names[0] for names in given.values()}, {}
     for role, names in (HEADERS | given).items():
         overruled = role in ("reward", "cost") and given.keys() & {"reward", "cost"}
@@ -56,6 +57,7 @@ def match_headers(headers: Sequence[Any], columns: Mapping[str, str] | None) -> 
             for place, key in enumerate(keys)
             if key in names and (role in given or not (key in taken or overruled))
         ]
+        found = [place for place in found if str(headers[place]).strip() == spelt.get(role)] or found
         if len(found) > 1:
             raise ModelError(
                 f"the headers {[headers[place] for place in found]} could each be the {role}; rename all but one"
@@ -84,6 +86,12 @@ def find_header(rows: Sequence[Sequence[Any]], columns: Mapping[str, str] | None
 
 
 def read_frame(frame: Any, columns: Mapping[str, str] | None) -> Sheet:
+    frame = frame.collect() if hasattr(frame, "collect") else frame
+    frame = (
+        frame.reset_index()
+        if any(set(getattr(getattr(frame, "index", None), "names", ())) - {None, *getattr(frame, "columns", ())})
+        else frame
+    )
     headers = list(frame) if isinstance(frame, Mapping) else list(getattr(frame, "columns", ()))
     if not headers:
         raise ModelError(
@@ -92,10 +100,19 @@ def read_frame(frame: Any, columns: Mapping[str, str] | None) -> Sheet:
     found = {}
     for role, place in match_headers(headers, columns).items():
         cells = frame[headers[place]]
-        found[role] = np.fromiter(cells, object) if isinstance(cells, list | tuple) else np.asarray(cells)
+        found[role] = as_column(np.fromiter(cells, object) if isinstance(cells, list | tuple) else np.asarray(cells))
     if len(set(map(len, found.values()))) > 1:
         raise ModelError("the columns differ in length; give each a cell for every row")
     return Sheet(found, lambda row: f"row {row:,} (counted from 0)")
+
+
+def as_column(cells: Array) -> Array:
+    """Give times one unit, and make tuples of the lists that polars and Parquet turn them into."""
+    if cells.dtype.kind in "Mm":
+        return cells.astype(f"{cells.dtype.kind}8[us]")
+    if cells.ndim > 1 or (len(cells) and isinstance(cells[0], np.ndarray)):
+        return np.fromiter((cell if cell is None else tuple(cell.tolist()) for cell in cells), object)
+    return cells
 
 
 def read_sheet(sheet: Sheet) -> tuple[Given, Labels, Labels, Callable[[int, int | None], str]]:

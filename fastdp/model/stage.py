@@ -19,7 +19,7 @@ from fastdp.errors import ModelError
 from fastdp.kernels.accurate import TINY, UNIT
 from fastdp.kernels.build import ROW_SUM_TOLERANCE
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, OPTIONS, Array, Kernel
-from fastdp.model.compiling import NUMBER, adapter, compile_function, parameters, result_type
+from fastdp.model.compiling import NUMBER, adapter, compile_function, freeze_params, parameters, result_type
 from fastdp.model.inputs import check_count
 from fastdp.model.labels import Grid
 from fastdp.model.storage import Rows, Storage
@@ -95,6 +95,7 @@ class Stage:
             raise ModelError(
                 f"there are {self.n_actions:,} actions and {self.n_events:,} events, and the limit for each is {2**31 - 1:,}"
             )
+        given_params, params = params, freeze_params(params)
         taken, self._parts, form = KINDS[kind]
         shapes = {"state": source, "action": actions, "event": events}
         self._names = ["state", *taken, *["params"] * (len(parameters(function, kind)) > 1 + len(taken))]
@@ -105,6 +106,34 @@ class Stage:
         self._arguments = arguments
         self.function, result = compile_function(function, kind, *arguments, counted=False)
         self._check_result(result, form)
+        self._compare(function, given_params)
+
+    def _compare(self, function: Any, params: Any) -> None:
+        """Compiled integers have 64 bits, and a negative power of one is 0. Try some calls both ways."""
+        rng, frozen_params = np.random.default_rng(0), freeze_params(params)
+        for share in (0.0, 1.0, *[None] * 6):
+            given: dict[str, Any] = {"params": params}
+            for name, shape in (("state", self.source), ("action", self.actions), ("event", self.events)):
+                digits = tuple(
+                    int(rng.integers(size)) if share is None else int(share) * (size - 1) for size in sizes_of(shape)
+                )
+                given[name] = digits if isinstance(shape, tuple) else digits[0]
+            try:
+                with np.errstate(all="ignore"):
+                    plain = getattr(function, "py_func", function)(*map(given.get, self._names))
+                    compiled = self.function(*map((given | {"params": frozen_params}).get, self._names))
+                    both = [np.hstack(one).astype(float) for one in (plain, compiled)]
+                    alike = np.allclose(*both, rtol=1e-4, atol=1e-9, equal_nan=True) or (
+                        self.kind != "decide" and plain[0] == compiled[0] == 0
+                    )
+            except Exception:  # a fault is reported where it matters
+                continue
+            if not alike:
+                where = ", ".join(f"{name} {given[name]!r}" for name in self._names if name != "params")
+                raise ModelError(
+                    f"{where}: {self.kind} gives {plain!r} in Python and {compiled!r} when compiled, where integers have "
+                    "64 bits and no negative powers; write floats, as in 2.0 ** -n, and leave all chance to the events"
+                )
 
     def check_params(self, params: Any) -> None:
         if self.takes_params:
@@ -276,7 +305,9 @@ def _lister(outcome: Kernel, digits_of: Kernel, sizes: tuple[int, ...], n_action
         for state in range(first, stop):
             digits, barred, before = digits_of(state), False, pair
             lowest = np.int64(chosen[state]) if len(chosen) else n_actions
-            for action in range(lowest, lowest + 1) if lowest < n_actions else range(n_actions):
+            # A chosen action comes first. If it is absent, the state must be terminal.
+            for turn in range(-1 if lowest < n_actions else 0, n_actions):
+                action = lowest if turn < 0 else turn
                 place[0], place[1] = state, action
                 start, last, total, paid, size, sound, varies, usual, mass = (
                     at,
@@ -318,11 +349,13 @@ def _lister(outcome: Kernel, digits_of: Kernel, sizes: tuple[int, ...], n_action
                 slack = max(slack, errors[pair] - share * abs(rewards[pair]))
                 pair += 1
                 ptr[pair] = at
-                if len(chosen) and lowest >= n_actions:
-                    place[1] = -2
+                if turn < 0:
+                    break
+                if len(chosen):
+                    place[1] = lowest if lowest < n_actions else -2
                     return -1, ends, slack
-            if pair == before and (barred or lowest < n_actions):
-                place[1] = lowest if lowest < n_actions else -1
+            if pair == before and barred:
+                place[1] = -1
                 return -1, ends, slack
             state_ptr[state - first + 1], ends = pair, ends | (pair == before)
         return pair, ends, slack

@@ -109,6 +109,13 @@ class _Induction:
             raise ModelError(
                 f"stage {self.stage - 1} has {mdp!r}, unlike the last; give all the same states and minimize="
             )
+        if not mdp.numbers_like(self.latest):
+            raise ModelError(
+                f"stage {self.stage - 1} numbers its states or actions unlike the last; with from_function, give every "
+                "stage the same list of all states as start=, and list the actions in one order"
+            )
+        if not self.finite and getattr(mdp, "matrix_free", None):
+            raise ModelError("an infinite terminal value needs the stored model; use a large finite one, or to_mdp()")
         stop, mdp = self.stage - stages, mdp if self.finite else as_mdp(mdp)
         with on_device(operator_of(mdp, None, threads), device) as operator:
             while self.stage > stop:

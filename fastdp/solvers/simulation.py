@@ -159,6 +159,8 @@ class _Player:
         if isinstance(policy, HorizonSolution):
             if len(policy.policy) != policy.horizon or policy.horizon == 0:
                 raise ModelError("the solution does not have a policy for every stage; solve without first_only=True")
+            if not mdp.numbers_like(policy.mdp):
+                raise ModelError("the plan is for a model that numbers its states or actions otherwise; solve this one")
             for row in policy.policy:
                 (read_policy if isinstance(mdp, MDP) else read_free_policy)(mdp, row)
             self.plan = policy.policy
