@@ -181,3 +181,13 @@ def test_load(timed, scale, tmp_path, suffix):
     frame = pandas.DataFrame(columns | {"probability": 0.2, "reward": np.sin(rows)})
     frame.to_csv(path) if suffix == "csv" else MDP.from_frame(frame).save(path)
     assert timed(fastdp.load, path).n_pairs == len(rows) // 5
+
+
+@pytest.mark.parametrize("method", ["mc_control", "sarsa", "q_learning", "reinforce", "actor_critic"])
+def test_learning(timed, scale, method):
+    assert timed(getattr(fastdp.learning, method), fastdp.problems.grid_world(10), int(20_000 * scale), seed=0).steps
+
+
+@pytest.mark.parametrize(("name", "size"), [("gambler", 2000), ("forest", 10**6), ("random_sparse", 10**5)])
+def test_problem(timed, scale, name, size):
+    assert timed(lambda: fastdp.solve(getattr(fastdp.problems, name)(int(size * scale)))).error_bound <= 1e-6

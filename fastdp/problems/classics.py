@@ -29,12 +29,14 @@ def gambler(goal: int = 100, heads: float = 0.4, discount: float = 1.0) -> MDP:
     successors, rewards = np.empty((len(stake), 2), np.uint32), np.zeros((len(stake), 2))
     np.add(capital, stake, out=successors[:, 0], casting="unsafe")
     np.subtract(capital, stake, out=successors[:, 1], casting="unsafe")
-    rewards[stops[(goal + 1) // 2 : goal] - 1, 0] = 1
+    winning = stops[(goal + 1) // 2 : goal] - 1
+    rewards[winning, 0], successors[winning, 0] = 1, 2 * goal + 1  # which ends there
     outcomes = Outcomes(
         np.arange(0, 2 * len(stake) + 1, 2, dtype=np.uint32),
         successors.ravel(),
         np.tile([heads, 1 - heads], len(stake)),
         rewards.ravel(),
+        True,
     )
     return MDP._build(
         Given(Form("table", goal + 1, (goal + 1, goal // 2 + 1), None), capital, stake, None, outcomes, None),
