@@ -14,6 +14,9 @@ from compare import NAMED
 
 import fastdp
 from fastdp import MDP
+from fastdp.compat import mdptoolbox
+from fastdp.compat.bettermdptools import Planner
+from fastdp.compat.quantecon import DiscreteDP
 
 
 @pytest.mark.parametrize("name", families.FAMILIES)
@@ -191,3 +194,15 @@ def test_learning(timed, scale, method):
 @pytest.mark.parametrize(("name", "size"), [("gambler", 2000), ("forest", 10**6), ("random_sparse", 10**5)])
 def test_problem(timed, scale, name, size):
     assert timed(lambda: fastdp.solve(getattr(fastdp.problems, name)(int(size * scale)))).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("library", ["mdptoolbox", "quantecon", "bettermdptools"])
+def test_compat(timed, family, scale, library):
+    model, forest = family("scatter"), mdptoolbox.example.forest(int(100_000 * scale), is_sparse=True)
+    table = fastdp.GridWorldMDP(int(100 * scale**0.5)).P
+    calls = {
+        "mdptoolbox": lambda: mdptoolbox.mdp.ValueIteration(*forest, 0.95).run() or True,
+        "quantecon": lambda: DiscreteDP(model.rewards, model.transitions, 0.95, model.states, model.actions).solve(),
+        "bettermdptools": lambda: Planner(table).value_iteration(0.99),
+    }
+    assert timed(calls[library])

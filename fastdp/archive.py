@@ -36,7 +36,7 @@ def replacing(path: Any) -> Iterator[Path]:
 def write(path: Any, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     text = json.dumps({"version": VERSION, **header}).encode()
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **{HEADER: np.frombuffer(text, np.uint8)}, **arrays)
+        np.savez(file, **arrays | {HEADER: np.frombuffer(text, np.uint8)})
 
 
 def read(path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

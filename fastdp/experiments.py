@@ -148,7 +148,7 @@ def gambler(figure: Any) -> Rows:
 
 def learn(figure: Any, runs: int = 20) -> Rows:
     """Every learning method on the windy grid, against the exact answer."""
-    mdp, options = problems.windy_grid(), {"runs": runs, "seed": 0, "snapshots": 25}
+    mdp, options = problems.windy_grid(), dict[str, Any](runs=runs, seed=0, snapshots=25)
     best, (left, right) = fastdp.solve(mdp), figure.subplots(1, 2)
     cells = np.column_stack(np.divmod(np.arange(16), 4))
     bumps = np.exp(-2 * ((cells[:, None] - cells) ** 2).sum(axis=-1))  # features that overlap

@@ -196,7 +196,10 @@ def tree(result: Any, ax: Any = None, *, depth: int = 2, width: int = 3) -> Any:
             ax.plot(
                 [level, level + 1], [place, below], color="0.6", lw=0.5 + 7 * child.N / max(root.N, child.N), zorder=1
             )
-        text = f"{'root' if node.parent is None else _plain(node.action)}: {node.value:.3g}{', proved' * node.proved}\n{node.N:,} visits"
+        text = (
+            f"{'root' if node.parent is None else _plain(node.action)}: "
+            f"{node.value:.3g}{', proved' * node.proved}\n{node.N:,} visits"
+        )
         ax.text(
             level,
             place,

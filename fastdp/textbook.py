@@ -7,7 +7,6 @@ cuts a run short gives a warning and that iteration's values.
 
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, actions_of, check_table_size, read_policy, read_values
 from fastdp.operators.base import Operator, Vector
 from fastdp.solvers import facade
-from fastdp.solvers.gauss_seidel import gauss_seidel
+from fastdp.solvers.gauss_seidel import in_index_order
 from fastdp.solvers.greedy import advancing_choice
 from fastdp.solvers.run import Method, Run, Step
 
@@ -69,7 +68,7 @@ def policy_evaluation(
 ) -> Array:
     """Return the values of `policy`, by sweeping in place in index order from `V` or zeros."""
     mdp = as_mdp(mdp)
-    return _iterate(mdp, read_policy(mdp, policy, spread=True), _in_index_order(mdp), V, tol, max_iter, verbose)[0]
+    return _iterate(mdp, read_policy(mdp, policy, spread=True), in_index_order, V, tol, max_iter, verbose)[0]
 
 
 def policy_improvement(mdp: Any, V: Any) -> Array:
@@ -103,7 +102,7 @@ def value_iteration(
 ) -> tuple[Array, Array, int]:
     """Sweep in place in index order, from `V` or zeros. Return (V, policy, sweeps)."""
     mdp = as_mdp(mdp)
-    return _iterate(mdp, None, _in_index_order(mdp), V, tol, max_iter, verbose)
+    return _iterate(mdp, None, in_index_order, V, tol, max_iter, verbose)
 
 
 class GamblerEnv:
@@ -142,7 +141,7 @@ class _GamblerSolver:
 class ValueIteration(_GamblerSolver):
     def solve(self) -> tuple[Array, Array]:
         """Sweep in place until `V` is within `theta`. Return (V, policy)."""
-        return self._solve(_in_index_order(self._mdp), None)
+        return self._solve(in_index_order, None)
 
 
 class PolicyIteration(_GamblerSolver):
@@ -171,10 +170,6 @@ def _one_hot(mdp: MDP, actions: Array) -> Array:
     policy = np.zeros((mdp.n_states, max(mdp.n_actions, 1)))
     policy[np.arange(mdp.n_states), np.maximum(actions, 0)] = 1
     return policy
-
-
-def _in_index_order(mdp: MDP) -> Method:
-    return partial(gauss_seidel, order=np.arange(mdp.n_states, dtype=np.uint32))
 
 
 def _from_evaluated(operator: Operator, values: Vector, run: Run) -> Iterator[Step]:

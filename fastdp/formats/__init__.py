@@ -62,7 +62,8 @@ def save(item: Any, path: Any) -> None:
         tables.write(item.columns(), Path(path))
     elif suffix in (*TABLES, *UNREAD, ".umb"):
         raise ModelError(
-            f"this cannot be saved as {suffix}; use .npz, or {'.umb' if isinstance(item, MDP) else '.csv, .tsv or .xlsx'}"
+            f"this cannot be saved as {suffix}; use .npz, or "
+            f"{'.umb' if isinstance(item, MDP) else '.csv, .tsv or .xlsx'}"
         )
     else:
         native.write(item, path)

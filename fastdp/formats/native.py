@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -92,11 +92,10 @@ def _unpack(header: dict[str, Any], arrays: dict[str, Any]) -> Any:
         _labels(header["actions"]),
         sets,
     )
-    model = (
-        MDP(*_stored(header, arrays, len(common[2]), len(common[3])), *common) if "form" in header else Outline(*common)
-    )
-    if isinstance(model, MDP) and header.get("grid"):
-        model = replace(model, grid=tuple(header["grid"]))
+    model: Model = Outline(*common)
+    if "form" in header:
+        storage, origin = _stored(header, arrays, model.n_states, model.n_actions)
+        model = MDP(storage, origin, *common, grid=tuple(header["grid"]) if header.get("grid") else None)
     if header["kind"] == "model":
         return model
     cls, _, names = ANSWERS[header["kind"]]
@@ -106,17 +105,15 @@ def _unpack(header: dict[str, Any], arrays: dict[str, Any]) -> Any:
     if cls is Solution:
         arrays["history.step"] = arrays["history.step"].astype(object)
         rewards = arrays.get("scoring.rewards", model.storage.rewards if isinstance(model, MDP) else np.empty(0))
-        fields |= {
-            "history": History(*(arrays.get(f"history.{name}") for name in HISTORY)),
-            "scoring": Scoring(rewards, *header["scoring"]),
-        }  # type: ignore[arg-type]
+        history: list[Any] = [arrays.get(f"history.{name}") for name in HISTORY]
+        fields |= {"history": History(*history), "scoring": Scoring(rewards, *header["scoring"])}
     return cls(mdp=model, **fields)
 
 
 def _stored(header: dict[str, Any], arrays: dict[str, Any], n_states: int, n_actions: int) -> tuple[Storage, Origin]:
     ptr, successors, chances, endings = (arrays[f"rows.{name}"] for name in ROWS)
     state_ptr, rewards, pair_row, errors = (arrays[name] for name in ("state_ptr", "rewards", "pair_row", "errors"))
-    actions, places, rows, dropped = (arrays.get(f"pairs.{name}") for name in ORIGIN)
+    actions, places, rows, _ = (arrays.get(f"pairs.{name}") for name in ORIGIN)
     kept = [arrays[f"outcomes.{name}"] for name in OUTCOMES] if "outcomes.ptr" in arrays else None
     # Kernels trust their indices, so no file may bring a bad one.
     n_pairs, n_rows = len(rewards), len(ptr) - 1
@@ -134,9 +131,8 @@ def _stored(header: dict[str, Any], arrays: dict[str, Any], n_states: int, n_act
     )
     form = Form(*(tuple(part) if isinstance(part, list) else part for part in header["form"]))  # type: ignore[arg-type]
     outcomes = Outcomes(kept[0], kept[1], kept[2], kept[3], header["done"]) if kept else None
-    return storage.with_errors(errors), Origin(
-        form, n_actions, arrays["pairs.actions"], places, rows, dropped, outcomes
-    )  # type: ignore[arg-type]
+    origin = Origin(form, n_actions, arrays["pairs.actions"], places, rows, arrays["pairs.dropped"], outcomes)
+    return storage.with_errors(errors), origin
 
 
 def _is_csr(ptr: Array, indices: Any, numbers: Array, limit: int) -> bool:
@@ -180,7 +176,8 @@ def _pack(label: Any) -> Any:
     if isinstance(label, frozenset | bytes):
         return {"set" if isinstance(label, frozenset) else "bytes": list(map(_pack, label))}
     raise ModelError(
-        f"the label {label!r} cannot be saved; labels may be integers, floats, strings, bytes, None, and tuples and frozensets of those"
+        f"the label {label!r} cannot be saved; labels may be integers, floats, strings, bytes, None, and "
+        "tuples and frozensets of those"
     )
 
 

@@ -39,7 +39,8 @@ def read(path: Path, columns: Mapping[str, str] | None, sheet: str | None, encod
     except duckdb.Error as error:
         cause = " ".join(str(error).split("Possible ")[0].split())[:400]
         raise ModelError(
-            f'{path} cannot be read: {cause} Save it again as UTF-8 with one kind of line ending, or pass encoding="utf-16" or "latin-1"'
+            f"{path} cannot be read: {cause} Save it again as UTF-8 with one kind of line ending, or pass "
+            'encoding="utf-16" or "latin-1"'
         ) from None
 
 

@@ -52,7 +52,7 @@ def read(path: Path, reward: str | None, discount: float, minimize: bool, normal
     rewards = _annotations(file, "rewards")
     if reward not in rewards and (reward is not None or len(rewards) > 1):
         raise ModelError(f"{path} has the rewards {', '.join(map(repr, rewards)) or 'none'}; choose one with reward=")
-    paid = rewards[reward] if reward else next(iter(rewards.values()), {})
+    paid: dict[str, Any] = rewards[reward] if reward else next(iter(rewards.values()), {})
     by_pair = np.array(paid.get("states", np.zeros(counts[0])), float)[states] + np.array(paid.get("choices", 0), float)
     by_branch = (
         np.repeat(by_pair, np.diff(ptr)) + np.array(paid["branches"], float) if "branches" in paid else np.empty(0)

@@ -441,7 +441,7 @@ def backup_block(
     out: Array,
     choice: Array,
 ) -> None:
-    """Back up some states whose successors are numbered apart from them, and choose actions. `values` are discounted."""
+    """Back up states that are numbered apart from their successors, and choose actions. `values` are discounted."""
     for state in range(uint64(len(out))):
         best, bar, chosen = -np.inf, -np.inf, NONE
         for pair in range(uint64(state_ptr[state]), uint64(state_ptr[state + ONE])):

@@ -20,7 +20,7 @@ from fastdp.model.targets import first_start, read_start
 
 
 class Teacher:
-    """A live environment, as the kernel calls it. `outline` is a model with its states and actions, and nothing else."""
+    """A live environment, as the kernel calls it. `outline` is a model with only its states and actions."""
 
     def __init__(self, env: Any, discount: float | None, start: Any) -> None:
         if discount is None or start is not None:
@@ -72,7 +72,7 @@ def _labels(space: Any, name: str) -> Labels:
 
 
 def to_gymnasium(mdp: Any, start: Any = None, max_steps: int | None = None) -> Any:
-    """Return a Gymnasium environment whose observations and actions are the model's numbers, and whose rewards are maximised.
+    """Return a Gymnasium environment whose observations and actions are the model's numbers. Costs are negated.
 
     `start` is a state or a distribution. `info["action_mask"]` marks the actions that are present, and an absent one
     counts as the lowest of those. After `max_steps` an episode is truncated.

@@ -95,32 +95,25 @@ def train(
     followed = read_policy(mdp, policy) if method <= kernels.TD_PREDICTION else None
     horizon = 1 / max(1 - mdp.discount, 0.01)
     # Without endings, an episode lasts until the discount has left little. A live environment has its own limit.
-    longest = (
-        100 * LONGEST
-        if teacher and teacher.timed
-        else LONGEST
-        if mdp.storage.ends or teacher
-        else min(round(10 * horizon), LONGEST)
-    )
+    longest = LONGEST if mdp.storage.ends or teacher else min(round(10 * horizon), LONGEST)
+    overlapping = features is not None and features.nnz > mdp.n_states
     task = Task(
-        method,
-        mdp.discount,
-        options.max_steps or longest,
-        bool(first_visit),
-        horizon * (2 if features is not None and features.nnz > mdp.n_states else method != kernels.MC_PREDICTION),
-        mdp.storage.state_ptr,
-        mdp.origin.actions,
-        followed.running_sums(mdp.storage) if followed else NO_NUMBERS,
-        _starts(mdp, options.start),
-        id(teacher.reset) if teacher else 0,
-        *(
-            (NO_INDICES, NO_INDICES, NO_NUMBERS)
-            if features is None
-            else map(frozen, (features.indptr, features.indices, features.data), (np.uint32, np.uint32, float))
-        ),
-        by_episode(options.step_size, episodes, "step_size"),
-        by_episode(policy_step, episodes, "policy_step"),
-        by_episode(exploration or 0, episodes, "exploration", 1),
+        method=method,
+        discount=mdp.discount,
+        max_steps=options.max_steps or (100 * LONGEST if teacher and teacher.timed else longest),
+        first_visit=bool(first_visit),
+        memory=2 * horizon if overlapping else 0.0 if method == kernels.MC_PREDICTION else horizon,
+        state_ptr=mdp.storage.state_ptr,
+        actions=mdp.origin.actions,
+        policy=followed.running_sums(mdp.storage) if followed else NO_NUMBERS,
+        starts=_starts(mdp, options.start),
+        ask_start=id(teacher.reset) if teacher else 0,
+        feature_ptr=NO_INDICES if features is None else frozen(features.indptr, np.uint32),
+        features=NO_INDICES if features is None else frozen(features.indices, np.uint32),
+        amounts=NO_NUMBERS if features is None else frozen(features.data),
+        step_sizes=by_episode(options.step_size, episodes, "step_size"),
+        policy_steps=by_episode(policy_step, episodes, "policy_step"),
+        explorations=by_episode(exploration or 0, episodes, "exploration", 1),
     )
     if followed and (followed.pairs[np.diff(task.state_ptr) > 0] >= mdp.n_pairs).any():
         raise ModelError("the policy takes no action in its target's states; give it one there")

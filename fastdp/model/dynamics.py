@@ -142,7 +142,10 @@ class Dynamics(Model):
         self.to_mdp().save(path)
 
     def __repr__(self) -> str:
-        return f"Dynamics(shape={self.shape}, {self.n_actions:,} actions, discount={self.discount}{', minimize=True' * self.minimize})"
+        return (
+            f"Dynamics(shape={self.shape}, {self.n_actions:,} actions, "
+            f"discount={self.discount}{', minimize=True' * self.minimize})"
+        )
 
     @property
     def is_matrix_free(self) -> bool:
@@ -172,7 +175,8 @@ class Dynamics(Model):
     def reader(self, stage: Stage, most_states: int, chosen: Array | None = None) -> Callable[[int, int], Block]:
         if max(stage.n_states, stage.n_targets) > MAX_STATES:
             raise ModelError(
-                f"the model has {max(stage.n_states, stage.n_targets):,} states, and solving is limited to {MAX_STATES:,}; use search or simulate"
+                f"the model has {max(stage.n_states, stage.n_targets):,} states, and solving is limited to "
+                f"{MAX_STATES:,}; use search or simulate"
             )
         check_size(
             stage.n_actions * stage.n_events, min(MOST_EVENTS, MAX_ENTRIES), "actions times events in each state"

@@ -1,4 +1,4 @@
-"""Explore a model that is given as Python functions. The work for each outcome is done by built-ins, a batch at a time."""
+"""Explore a model that is given as Python functions. Built-ins handle the outcomes, a batch at a time."""
 
 import math
 import sys
@@ -74,7 +74,8 @@ class _Explorer:
             or len(self.successors) > min(OUTCOMES_A_STATE * most, MAX_ENTRIES)
         ):
             raise ModelError(
-                f"exploring has met {len(numbers):,} states and {len(self.successors):,} outcomes, and more still come, "
+                f"exploring has met {len(numbers):,} states and {len(self.successors):,} outcomes, and more "
+                "still come, "
                 f"such as {next(reversed(numbers))!r:.200}. The limit is max_states={self.max_states:,}, and memory to "
                 "match. Bound the state, raise max_states, or use Dynamics or search"
             )
@@ -137,10 +138,8 @@ def _as_given(
         chosen, actions = np.array(labels, np.int64)[chosen], range(max(labels, default=-1) + 1)
     successors = np.frombuffer(explorer.successors, np.uint32)
     successors[np.array(explorer.endings)] += n_states
-    numbers = (np.frombuffer(column) for column in (explorer.probabilities, explorer.rewards))
-    rows = Outcomes(
-        np.append(0, stops[1:][present]).astype(np.uint32), successors, *numbers, ends=bool(explorer.endings)
-    )
+    ptr, chances = np.append(0, stops[1:][present]).astype(np.uint32), np.frombuffer(explorer.probabilities)
+    rows = Outcomes(ptr, successors, chances, np.frombuffer(explorer.rewards), bool(explorer.endings))
     form = Form("table", n_states, (n_states, len(actions)), None)
     return (
         Given(form, np.repeat(explored, counts)[present], chosen[present], None, rows, None),

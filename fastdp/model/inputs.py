@@ -42,9 +42,7 @@ class Outcomes(FrozenArrays):
         if not rows.any():
             return None
         if rows.all():
-            return Outcomes(
-                *(array.copy() for array in (self.ptr, self.successors, self.probabilities)), self.rewards, self.ends
-            )
+            return Outcomes(self.ptr.copy(), self.successors.copy(), self.probabilities.copy(), self.rewards, self.ends)
         lengths = np.diff(self.ptr)
         entries = np.repeat(rows, lengths)
         ptr = np.zeros(len(self.ptr), np.uint32)

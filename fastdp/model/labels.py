@@ -91,10 +91,9 @@ def naming(states: Labels, actions: Labels, where: Callable[[int, int | None], s
         found = re.match(r"state (\d+)(?:, action (\d+))?:", str(error))
         if not found or (where is None and isinstance(states, range) and isinstance(actions, range)):
             raise
-        state, action = int(found[1]), found[2] and int(found[2])
-        known = action is not None and action < len(actions)
+        state, action = int(found[1]), int(found[2]) if found[2] else None
         text = f"state {states[state]!r}" + (
-            "" if action is None else f", action {actions[action] if known else action!r}"
+            "" if action is None else f", action {actions[action] if action < len(actions) else action!r}"
         )
         cause = re.sub(r"(?<=next state )\d+", lambda number: repr(states[int(number[0])]), str(error)[found.end() :])
         raise ModelError(f"{where(state, action) if where else ''}{text}:{cause}") from None
@@ -146,19 +145,20 @@ class Model:
         return self.indices(map(tuple, states.tolist()) if states.ndim == 2 else states.tolist())
 
     def numbers_like(self, other: Model) -> bool:
-        """Whether an array over the other's states and actions means the same here. Numbers go with any names but other numbers."""
-        for ours, theirs in ((self.states, other.states), (self.actions, other.actions)):
-            plain = [labels for labels in (ours, theirs) if isinstance(labels, range)]
-            named = theirs if isinstance(ours, range) else ours
-            if not (
-                ours is theirs or len(plain) == 2 or ours == theirs or (plain and not keep_numbers(named[:1]))
-            ) and not (plain and tuple(named) == tuple(plain[0])):
-                return False
-        return True
+        """Whether an array over the other's states and actions means the same here."""
+        return _alike(self.states, other.states) and _alike(self.actions, other.actions)
 
     def action_label(self, number: Any) -> Any:
         """Return the label of an entry of a policy: None for -1."""
         return None if number < 0 else self.actions[int(number)]
+
+
+def _alike(ours: Labels, theirs: Labels) -> bool:
+    """Plain numbers go with any names, unless those are other numbers."""
+    if not (isinstance(ours, range) or isinstance(theirs, range)):
+        return ours is theirs or ours == theirs
+    named = theirs if isinstance(ours, range) else ours
+    return isinstance(named, range) or not keep_numbers(named[:1]) or tuple(named) == tuple(range(len(named)))
 
 
 def _count(labels: Labels) -> int:

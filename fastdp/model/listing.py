@@ -57,7 +57,8 @@ def stored(model: Dynamics) -> MDP:
         )
         if model.stored_bytes() > memory / 3:
             raise ModelError(
-                f"this needs the model's stored graph, which would take about {model.stored_bytes() / 1e9:,.0f} GB, over "
+                "this needs the model's stored graph, which would take about "
+                f"{model.stored_bytes() / 1e9:,.0f} GB, over "
                 "a third of the memory. Discounted solve and evaluate, solve_horizon, solve_average, search and "
                 "simulate do without it"
             )

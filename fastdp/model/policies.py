@@ -212,7 +212,7 @@ def check_probabilities(table: Array, acts: Array) -> None:
 
 
 def read_free_policy(model: Model, policy: Any) -> Array:
-    """For a model that is not stored: uint32 actions with `NONE` for none, or probabilities. A backup checks the rest."""
+    """For a matrix-free model: uint32 actions with `NONE` for none, or probabilities. A backup checks the rest."""
     with naming(model.states, model.actions):
         array = policy_array(model, policy)
         if array.ndim == 2:
@@ -221,7 +221,8 @@ def read_free_policy(model: Model, policy: Any) -> Array:
         actions = integers(np.nan_to_num(array, nan=-1), "policy")
         if (outside := (actions < -1) | (actions >= model.n_actions)).any():
             raise ModelError(
-                f"state {outside.argmax()}: the policy's action is {actions[outside.argmax()]}; give 0 to {model.n_actions - 1}"
+                f"state {outside.argmax()}: the policy's action is {actions[outside.argmax()]}; give 0 to "
+                f"{model.n_actions - 1}"
             )
         return actions.astype(np.uint32)
 

@@ -29,7 +29,7 @@ _serial_numbers = count()
 
 
 class Sampled:
-    """`take(words, action, stream, context)` is `worlds.advance`, and `allows(words, action, context)` says what is legal.
+    """`take(words, action, stream, context)` is `worlds.advance`; `allows(words, action, context)` tests an action.
 
     A context is a tuple that begins with a generator's addresses. `read` turns words into a state of the numba type
     `kind`, and `number` turns an action as the user writes it into its number, or -1.
@@ -91,9 +91,11 @@ class Sampled:
         if leaf_value:
             value = compile_typed(leaf_value, "leaf_value", NUMBER, self.kind)
             worth = adapter(lambda words, context: np.float64(value(read(words))) * context[1])
-            Compiled.worth = lambda self, state: (
-                worth(state, self.context) if list_legal(state, self.legal, self.context) else 0.0
-            )  # type: ignore[attr-defined]
+
+            def worth_of(self: Compiled, state: Array) -> float:
+                return worth(state, self.context) if list_legal(state, self.legal, self.context) else 0.0
+
+            Compiled.worth = worth_of  # type: ignore[attr-defined]
         if rollout:
             random, number = (
                 len(parameters(rollout, "rollout")) > 1,

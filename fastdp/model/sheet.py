@@ -49,6 +49,7 @@ def match_headers(headers: Sequence[Any], columns: Mapping[str, str] | None) -> 
         columns = {role: header for header, role in columns.items()}
     given = {roles[_key(role)]: (_key(header),) for role, header in columns.items()}
     spelt = {roles[_key(role)]: str(header).strip() for role, header in columns.items()}
+    places: dict[str, int]
     keys, taken, places = list(map(_key, headers)), {names[0] for names in given.values()}, {}
     for role, names in (HEADERS | given).items():
         overruled = role in ("reward", "cost") and given.keys() & {"reward", "cost"}
@@ -68,7 +69,8 @@ def match_headers(headers: Sequence[Any], columns: Mapping[str, str] | None) -> 
     wanted = [*LABELS, "probability", "cost" if "cost" in places or "cost" in given else "reward", *given]
     if missing := [role for role in dict.fromkeys(wanted) if role not in places]:
         raise ModelError(
-            f"no column is found for {', '.join(missing)} among the headers {[one for one in headers if one is not None]!r:.300}; "
+            f"no column is found for {', '.join(missing)} among the headers "
+            f"{[one for one in headers if one is not None]!r:.300}; "
             f'rename them, or pass columns={{"{missing[0]}": "your header"}}'
         )
     return places
@@ -117,7 +119,9 @@ def as_column(cells: Array) -> Array:
 
 def read_sheet(sheet: Sheet) -> tuple[Given, Labels, Labels, Callable[[int, int | None], str]]:
     """Also return the labels of the states and the actions, and a function that gives a pair's first row."""
-    columns = {role: cells if cells.dtype.kind in "iubf" else Coded.of(cells) for role, cells in sheet.columns.items()}
+    columns: dict[str, Any] = {
+        role: cells if cells.dtype.kind in "iubf" else Coded.of(cells) for role, cells in sheet.columns.items()
+    }
     paid = "cost" if "cost" in columns else "reward"
     rows = np.flatnonzero(is_blank(columns["state"]))
     for cells in columns.values():
@@ -144,7 +148,8 @@ def read_sheet(sheet: Sheet) -> tuple[Given, Labels, Labels, Callable[[int, int 
                 row, mend = int(bad.argmax()), "a number" if role == paid else "a number from 0 to 1"
                 raise CellError(
                     row,
-                    f"the {role} is {'empty' if is_blank(columns[role][row : row + 1])[0] else columns[role][row]}; give {mend}",
+                    f"the {role} is "
+                    f"{'empty' if is_blank(columns[role][row : row + 1])[0] else columns[role][row]}; give {mend}",
                 )
     except CellError as error:
         raise ModelError(f"{sheet.where(int(kept[error.args[0]]))}: {error.args[1]}") from None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ class Block(NamedTuple):
 
     def copy(self) -> Block:
         old = self.storage
-        rows = Rows(*(array.copy() for array in old.rows.arrays), old.rows.width, NO_NUMBERS)
+        rows = deepcopy(old.rows)
         storage = Storage(
             old.state_ptr.copy(), old.rewards.copy(), NO_INDICES, rows, old.ends, old.slack, old.errors.copy()
         )
@@ -93,7 +94,8 @@ class Stage:
         )
         if self.n_actions > 2**31 - 1 or self.n_events > 2**31 - 1:
             raise ModelError(
-                f"there are {self.n_actions:,} actions and {self.n_events:,} events, and the limit for each is {2**31 - 1:,}"
+                f"there are {self.n_actions:,} actions and {self.n_events:,} events, and the limit for each "
+                f"is {2**31 - 1:,}"
             )
         given_params, params = params, freeze_params(params)
         taken, self._parts, form = KINDS[kind]
@@ -123,7 +125,7 @@ class Stage:
                     plain = getattr(function, "py_func", function)(*map(given.get, self._names))
                     compiled = self.function(*map((given | {"params": frozen_params}).get, self._names))
                     both = [np.hstack(one).astype(float) for one in (plain, compiled)]
-                    alike = np.allclose(*both, rtol=1e-4, atol=1e-9, equal_nan=True) or (
+                    alike = np.allclose(both[0], both[1], rtol=1e-4, atol=1e-9, equal_nan=True) or (
                         self.kind != "decide" and plain[0] == compiled[0] == 0
                     )
             except Exception:  # a fault is reported where it matters
@@ -131,7 +133,8 @@ class Stage:
             if not alike:
                 where = ", ".join(f"{name} {given[name]!r}" for name in self._names if name != "params")
                 raise ModelError(
-                    f"{where}: {self.kind} gives {plain!r} in Python and {compiled!r} when compiled, where integers have "
+                    f"{where}: {self.kind} gives {plain!r} in Python and {compiled!r} when compiled, where "
+                    "integers have "
                     "64 bits and no negative powers; write floats, as in 2.0 ** -n, and leave all chance to the events"
                 )
 
@@ -171,7 +174,7 @@ class Stage:
 
     @cached_property
     def outcome(self) -> Kernel:
-        """(state's digits, action, event, params) -> (probability, digits, whether those are in range, reward, done)."""
+        """(state's digits, action, event, params) -> (probability, digits, whether in range, reward, done)."""
         sizes, (probability, successor, reward, done) = sizes_of(self.target), self._parts
         given = ["to"] if self._bare else [f"to[{axis}]" for axis in range(len(sizes))]
         inside = " & ".join(
@@ -199,7 +202,7 @@ class Stage:
     def reader(
         self, params: Any, sign: float, normalize: bool, most_states: int, chosen: Array | None = None
     ) -> Callable[[int, int], Block]:
-        """Return a function that lists a range of states, into memory that it uses again. `chosen` keeps one action of each."""
+        """Return a function that lists a range of states, or their `chosen` pairs, into memory that it uses again."""
         pairs = most_states * (self.n_actions if chosen is None else 1)
         state_ptr, actions, ptr, successors = (
             np.empty(size + 1, np.uint32) for size in (most_states, pairs, pairs, pairs * self.n_events)
@@ -261,7 +264,8 @@ class Stage:
                 return ModelError(f"{where}: the probability is {probability}; give a number from 0 to 1")
             if len(digits) != len(sizes) or not ((digits >= 0) & (digits < sizes) & (digits == np.floor(digits))).all():
                 return ModelError(
-                    f"{where}: the next state {successor!r} is outside the shape {self.target}; clip it, or enlarge the shape"
+                    f"{where}: the next state {successor!r} is outside the shape {self.target}; clip it, or "
+                    "enlarge the shape"
                 )
             if not math.isfinite(reward):
                 return ModelError(
@@ -276,7 +280,8 @@ class Stage:
             )
             return ModelError(f"{pair}: {cause}")
         return ModelError(
-            f"{pair}: the probabilities of the events sum to {total:.9g}, not 1; mend them, or pass normalize=True to rescale them"
+            f"{pair}: the probabilities of the events sum to {total:.9g}, not 1; mend them, or pass "
+            "normalize=True to rescale them"
         )
 
 
@@ -328,15 +333,16 @@ def _lister(outcome: Kernel, digits_of: Kernel, sizes: tuple[int, ...], n_action
                     if reward == -np.inf:
                         barred, total, sound = True, 0.0, True
                         break
-                    successor = np.int64(done)
+                    successor = int(done)
                     for axis in range(len(sizes)):
                         successor = successor * sizes[axis] + to[axis]
+                    successor *= inside
                     # Neighbouring repeats are merged.
                     mass, at = mass * (successor == last) + chance, at + (successor != last)
-                    successors[np.uint64(max(at - 1, 0))], chances[np.uint64(max(at - 1, 0))] = successor, mass
+                    successors[np.uint64(at - 1)], chances[np.uint64(at - 1)] = successor, mass
                     varies |= (reward != usual) & (last >= 0)
                     total, paid, size = total + chance, paid + chance * reward, size + abs(chance * reward)
-                    last, usual, sound, ends = max(successor, 0), reward, sound & inside & (chance > 0), ends | done
+                    last, usual, sound, ends = successor, reward, sound & inside & (chance > 0), ends | done
                 if total == 0 and sound:
                     at = start
                     continue

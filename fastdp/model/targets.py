@@ -19,7 +19,7 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
     if callable(given):
         return np.fromiter(map(given, mdp.states), bool, mdp.n_states)
     given = given.item() if isinstance(given, np.ndarray) and given.ndim == 0 else given
-    items = [given] if mdp.has_state(given) or isinstance(given, str) or not isinstance(given, Iterable) else given
+    items: Any = [given] if mdp.has_state(given) or isinstance(given, str) or not isinstance(given, Iterable) else given
     items = np.asarray(items) if hasattr(items, "__array__") else list(items)
     mask, array = np.zeros(mdp.n_states, bool), isinstance(items, np.ndarray)
     if len(items) and (items.dtype == bool if array else all(isinstance(one, bool | np.bool_) for one in items)):

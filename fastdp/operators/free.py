@@ -24,7 +24,7 @@ class FreeOperator(HostOperator):
 
     can_recentre = False
 
-    def __init__(self, model: Dynamics, threads: int | None, policy: Array | None = None) -> None:
+    def __init__(self, model: Dynamics, threads: int | None, policy: Any = None) -> None:
         super().__init__(model.n_states, threads)
         self.model, self.discount, self.n_pairs = model, model.discount, model.n_states * model.n_actions
         # A mean reward is right to as many roundings of itself as there are events, which the width must cover too.
@@ -37,8 +37,9 @@ class FreeOperator(HostOperator):
             self._keep_if_small(stage, None)
         self._follow(policy)
 
-    def _follow(self, policy: Array | None) -> None:
-        self._chosen, self._table = (policy, None) if np.ndim(policy) == 1 else (None, policy)
+    def _follow(self, policy: Any) -> None:
+        self._chosen: Array | None = policy if np.ndim(policy) == 1 else None
+        self._table: Array | None = policy if np.ndim(policy) == 2 else None
         self.one_action, first = policy is not None, self.model.stages[0]
         self._keep_if_small(first, self._chosen)
         share = {first: first.n_actions if self._chosen is None else 1}
@@ -130,7 +131,8 @@ def _mixed(block: Block, table: Array, values: Array, paid: bool) -> tuple[Array
     stray = np.bincount(states[weights > 0], minlength=len(table)) < np.maximum(np.count_nonzero(table, axis=1), 1)
     if (stray := stray & (np.diff(part.state_ptr) > 0)).any():
         raise ModelError(
-            f"state number {block.first + stray.argmax()}: the policy has no weight, or some on an action that is absent; give all to the others"
+            f"state number {block.first + stray.argmax()}: the policy has no weight, or some on an action "
+            "that is absent; give all to the others"
         )
     terms = weights * (part.rewards * paid + part.rows.matrix(len(values)) @ values)
     totals = np.maximum(np.bincount(states, weights, len(table)), 0.5)

@@ -134,7 +134,8 @@ class Graph:
     ) -> Array:
         """Kill the pairs that lead to a gone state, in place, and so on with each state that loses its last.
 
-        With a `limit`, closed sets of up to so many states go too, and so staying put does not count. Return the mask of all that are gone.
+        With a `limit`, closed sets of up to so many states go too, and so staying put does not count.
+        Return the mask of all that are gone.
         """
         counts = np.bincount(self.owner[alive & self._moving if limit else alive], minlength=self.n_states)
         marks, stacks, first = gone.astype(np.uint8), np.empty((3, self.n_states), np.uint32), np.flatnonzero(gone)

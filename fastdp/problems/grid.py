@@ -65,7 +65,7 @@ def grid_world(
 def windy_grid(
     discount: float = 0.9, *, slip: float = 0.2, step_reward: float = -0.1, treasure: float = 10, trap: float = -10
 ) -> MDP:
-    """A 4 by 4 `grid_world`, with treasure in the far corner and a trap one step diagonally from the start. Both end."""
+    """A 4 by 4 `grid_world`, with treasure in the far corner and a trap diagonally from the start. Both end."""
     return grid_world(
         ["S...", ".H..", "....", "...G"],
         discount,

@@ -20,7 +20,7 @@ State = tuple[int, ...]
 
 
 class Warehouse(Dynamics):
-    """Also has a `start`, the rule `greedy(state)`, and `estimate(state)`: the value if no robot were in another's way."""
+    """Has a `start`, the rule `greedy(state)`, and `estimate(state)`: the value if no robot were in another's way."""
 
     start: State
     greedy: Callable[[State], Any]

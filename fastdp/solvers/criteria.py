@@ -116,6 +116,9 @@ def solve_average(
     if not error <= (run.goal.aim(size) if run.capped else run.goal.limit(size)):
         run.fail(error)
         if isinstance(mdp, Dynamics) and not run.capped:
-            run.failure = f"the gain varies by up to {2 * error:.3g} between states, and that needs the stored graph; pass model.to_mdp()"
+            run.failure = (
+                f"the gain varies by up to {2 * error:.3g} between states, and that needs the stored graph; pass "
+                "model.to_mdp()"
+            )
         raise NotConvergedError(f"{run.failure}; the error's .solution is the answer so far", solution)
     return solution

@@ -39,3 +39,7 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
         changes = extents[:, :2].max(axis=1)
         extents[:, 0] = extents[:, 1] = changes
         yield Step(operator, values, changes, Backups(values, None, extents), "sweep in place")
+
+
+def in_index_order(operator: Operator, values: Array | None, run: Run) -> Iterator[Step]:
+    return gauss_seidel(operator, values, run, np.arange(operator.n_states, dtype=np.uint32))

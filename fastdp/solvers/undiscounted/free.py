@@ -21,7 +21,7 @@ def free_average(operator: HostOperator, run: Run) -> tuple[Average, Array]:
     while True:
         _, choice, extents = operator.backup(values)
         check_finite(extents)
-        fall, rise, size = *extents[0, :2].tolist(), float(np.abs(extents).max())
+        fall, rise, size = float(extents[0, 0]), float(extents[0, 1]), float(np.abs(extents).max())
         fall, rise = (max(fall, 0.0), max(rise, 0.0)) if operator.ends else (fall, rise)
         rounding = 2 * operator.row_error * size + operator.slack + TINY * (size > 0)
         gain, error = (rise - fall) / 2, ((rise + fall) / 2 + rounding) * (1 + 4 * UNIT)

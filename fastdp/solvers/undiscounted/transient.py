@@ -179,7 +179,7 @@ class Transient:
         goal: float,
         solved: bool,
     ) -> None:
-        """The first choice comes from rough values, and may be far worse than the given one. Take the better of both."""
+        """A choice from rough values may be far worse than the given one. Take the better of both."""
         other = np.zeros_like(values)
         if (choice != given).any() and self._evaluate(self.chain(given, rewards), other, tolerance, goal, True):
             better = (other > values) | (not solved)
