@@ -35,8 +35,9 @@ def replacing(path: Any) -> Iterator[Path]:
 
 def write(path: Any, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     text = json.dumps({"version": VERSION, **header}).encode()
+    contents: dict[str, Any] = arrays | {HEADER: np.frombuffer(text, np.uint8)}
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays | {HEADER: np.frombuffer(text, np.uint8)})
+        np.savez(file, **contents)
 
 
 def read(path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
