@@ -155,3 +155,12 @@ def test_the_planner(method):
     assert planner.policy_evaluation(planner.policy_improvement(V), V)[0] == pytest.approx(14 / 17)
     with pytest.warns(RuntimeWarning, match="cap"):
         assert getattr(planner, method)(0.99, n_iters=2)[1].shape == (2, 16)
+
+
+def test_assigned_rewards_are_read():
+    ddp = DiscreteDP(np.ones((1, 1)), np.ones((1, 1, 1)), 0.5)
+    ddp.R *= 2
+    solver = ours.mdp.PolicyIteration(*ours.example.forest(), 0.9)
+    solver.R = tuple(2 * rewards for rewards in solver.R)
+    solver.run()
+    assert (ddp.solve().v[0], solver.V[0]) == pytest.approx((4, 52.488))

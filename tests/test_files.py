@@ -1,6 +1,7 @@
 """Tables as people save them, the native format, UMB and the command line."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -205,6 +206,10 @@ def test_a_bad_file_is_refused_and_a_failed_save_loses_nothing(tmp_path, monkeyp
     assert path.read_bytes() == whole and list(tmp_path.iterdir()) == [path]
 
 
+NEEDS_UMB = pytest.mark.skipif(sys.version_info < (3, 12), reason="umbi needs Python 3.12")
+
+
+@NEEDS_UMB
 def test_umb_round_trip(file, tmp_path):
     load(file(CLEAN)).save(tmp_path / "a.umb")
     assert solve(load(tmp_path / "a.umb", 0.9)).value(2) == pytest.approx(VALUE)
@@ -214,6 +219,11 @@ def test_umb_round_trip(file, tmp_path):
 def test_published_files():
     assert solve(load(CASES / "tables/riverswim_mdp.csv", 0.99)).value(0) == pytest.approx(56687.648917, abs=2e-6)
     assert solve(load(CASES / "tables/machine_replacement_mdp.csv", 0.9)).value(0) == pytest.approx(-5.338297, abs=2e-6)
+
+
+@NEEDS_UMB
+@pytest.mark.skipif(not CASES.exists(), reason="the outside cases are not beside this checkout")
+def test_published_umb():
     for minimize, time in ((True, 102.25), (False, 365)):
         mdp = load(CASES / "verification/firewire_abst_delay36.umb", reward="time", minimize=minimize)
         assert solve(mdp, until="done").values[mdp.sets["initial"]] == pytest.approx([time])

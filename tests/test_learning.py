@@ -169,3 +169,19 @@ def test_experiments(tmp_path, capsys):
     assert len(list(experiments.learn(Figure(), runs=1))) == 10
     two = list(experiments.warehouse(Figure(), steps=2, episodes=1))[1]
     assert two["search"] >= 0.95 * two["optimal"]
+
+
+def test_default_steps_forget_early_guesses():
+    cliff = MDP.from_gymnasium(gymnasium.make("CliffWalking-v1"), discount=1)
+    assert learning.sarsa(cliff, seed=0).value(36) == pytest.approx(-17, abs=2)
+    forest, game = problems.forest(10, 0.96), problems.gambler()
+    assert evaluate(forest, learning.sarsa(forest, seed=0)).value(0) == pytest.approx(solve(forest).value(0))
+    assert evaluate(game, learning.q_learning(game, seed=0)).value(50) > 0.3
+    for method, discount, steps in ((learning.td_prediction, 0.999, None), (learning.mc_prediction, 0.99, 10)):
+        forest = problems.forest(discount=discount)
+        assert method(forest, [0] * 3, max_steps=steps, seed=0).values == pytest.approx(solve(forest).values, rel=0.02)
+
+
+def test_an_environment_starts_anywhere_that_has_an_action():
+    env = fastdp.to_gymnasium(problems.gambler(4))
+    assert {env.reset(seed=seed)[0] for seed in range(50)} == {1, 2, 3}

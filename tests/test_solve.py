@@ -184,3 +184,20 @@ def test_a_policy_function_may_reuse_its_array_and_mix_its_forms():
     assert (fastdp.evaluate(GRID, policy).values == fastdp.evaluate(GRID, table).values).all()
     with pytest.raises(ModelError, match="state 1: the policy gives None"):
         fastdp.evaluate(GRID, {0: 1})
+
+
+@pytest.mark.parametrize("method", ["auto", "value_iteration", "policy_iteration"])
+@pytest.mark.parametrize(("lowest", "aversion"), [(0, 1), (1e-6, 5), (1e-6, 10)])
+def test_a_huge_value_does_not_drown_the_small_ones(lowest, aversion, method):
+    capital = np.linspace(lowest, 2, 50)
+    eaten = capital[:, None] ** 0.65 - capital
+    some = np.maximum(eaten, 1e-9)
+    utility = np.log(some) if aversion == 1 else some ** (1 - aversion) / (1 - aversion)
+    rewards, truth = np.where(eaten > 0, utility, -np.inf if lowest else -1e20), np.zeros(50)
+    for _ in range(3000):
+        truth = (rewards + 0.95 * truth).max(axis=1)
+    mdp = fastdp.MDP.from_arrays(np.tile(np.eye(50), (50, 1, 1)), rewards, "sas", discount=0.95)
+    solution = fastdp.solve(mdp, method=method)
+    assert solution.values == pytest.approx(truth, rel=1e-8, abs=2e-6)
+    assert (solution.policy[1:] == (rewards + 0.95 * truth).argmax(axis=1)[1:]).all()
+    assert fastdp.evaluate(mdp, solution).values == pytest.approx(truth, rel=1e-8, abs=2e-6)

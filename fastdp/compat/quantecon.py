@@ -50,8 +50,14 @@ class DPSolveResult(dict[str, Any]):
 class DiscreteDP:
     """`R` (n, m) and `Q` (n, m, n); or, with `s_indices` and `a_indices`, `R` (L,) and `Q` (L, n), dense or sparse.
 
-    The model is read when it is made, and again after `R` or `Q` is assigned. Changing them in place has no effect.
+    The model is read when it is made, and again after `R` or `Q` is assigned. Until then, a change to one of their
+    entries does not reach the solvers.
     """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("R", "Q"):  # `ddp.R *= 2` assigns the very array that was read
+            vars(self).pop("_built", None)
+        super().__setattr__(name, value)
 
     def __init__(
         self,
@@ -81,7 +87,7 @@ class DiscreteDP:
                         R[order],
                         Q[order],
                     )
-                    self._built = mdp, self.R, self.Q
+                    self._built = mdp
             self.a_indptr = self.s_indices.searchsorted(np.arange(self.num_states + 1))
         self.num_sa_pairs = mdp.n_pairs if self.s_indices is None else len(self.s_indices)
         self.state_values, self.action_values = state_values, action_values
@@ -91,8 +97,7 @@ class DiscreteDP:
             )
 
     def _model(self) -> MDP:
-        mdp, R, Q = vars(self).get("_built", (None, None, None))
-        if R is not self.R or Q is not self.Q:
+        if "_built" not in vars(self):
             if self.s_indices is None:
                 if np.ndim(self.R) != 2:
                     raise ModelError(f"R has shape {np.shape(self.R)}; give (n, m) with a Q of shape (n, m, n)")
@@ -103,9 +108,8 @@ class DiscreteDP:
                 raise ModelError(
                     f"state {np.diff(mdp.storage.state_ptr).argmin()} has no action; give each state at least one"
                 )
-            self._built = mdp, self.R, self.Q
-        assert mdp
-        return mdp.replace(discount=check_probability(self.beta, "beta"))
+            self._built = mdp
+        return self._built.replace(discount=check_probability(self.beta, "beta"))
 
     @property
     def state_values(self) -> Any:
@@ -148,6 +152,8 @@ class DiscreteDP:
             self.max_iter if max_iter is None and self.max_iter != _DEFAULT_CAP else max_iter,
         )
         exact = name in ("policy_iteration", "linear_programming")
+        if cap and v_init is None and name == "value_iteration":  # the original's start, so that iterates agree
+            v_init = backup(self._model(), np.zeros(self.num_states))[0]
         solution = common.solve(
             self._discounted(), "policy_iteration" if exact else name, _EXACT if exact else epsilon / 2, cap, v_init
         )

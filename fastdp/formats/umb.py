@@ -1,5 +1,6 @@
 """UMB, the exchange format of the Storm and PRISM model checkers, through `umbi`."""
 
+import sys
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,15 @@ from fastdp.model.inputs import Outcomes
 from fastdp.model.mdp import MDP
 
 
+def _umbi() -> Any:
+    if sys.version_info < (3, 12):
+        raise ImportError("UMB files need Python 3.12 or later, as umbi does")
+    return extra("umbi", "files")
+
+
 def read(path: Path, reward: str | None, discount: float, minimize: bool, normalize: bool) -> MDP:
     """A state's choices become its actions 0, 1 and so on, and its labels become the model's `sets`."""
-    umbi = extra("umbi", "files")
+    umbi = _umbi()
     try:
         file = umbi.umb.read(path)
     except (tarfile.TarError, EOFError, OSError, ValueError, LookupError, AssertionError) as error:
@@ -81,7 +88,7 @@ def _annotations(file: Any, group: str) -> dict[str, Any]:
 
 def write(mdp: MDP, path: Any) -> None:
     """The format has no endings, labels, discount or action numbers. Its one reward is each pair's mean."""
-    umbi, storage = extra("umbi", "files"), mdp.storage
+    umbi, storage = _umbi(), mdp.storage
     if len(storage.rows.endings):
         raise ModelError("UMB cannot hold done outcomes; lead them to a terminal state instead, or save as .npz")
     index, kinds, sized = umbi.umb.index, umbi.datatypes, umbi.binary.SizedType

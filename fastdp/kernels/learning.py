@@ -33,6 +33,7 @@ class Task(NamedTuple):
     features: Array
     amounts: Array
     step_sizes: Array  # by episode; empty for the default
+    least_steps: Array  # by episode: a floor under the default
     policy_steps: Array
     explorations: Array
 
@@ -80,21 +81,25 @@ def _squared_length(task: Task, state: int) -> float:
 
 
 @inline
+def _default_step(task: Task, episode: int, count: float) -> float:
+    return max((task.memory + 1) / (task.memory + count), task.least_steps[episode])
+
+
+@inline
 def _nudge(task: Task, learner: Learner, episode: int, state: int, column: int, target: float) -> float:
     """The one update of a value: move it towards a target. Return how far off it was."""
     error, given = target - _estimate(task, learner.weights, state, column), len(task.step_sizes) > 0
     if not len(task.feature_ptr):
         place = np.uint64(state), np.uint64(column)
         learner.counts[place] += 1
-        learner.weights[place] += error * (
-            task.step_sizes[episode] if given else (task.memory + 1) / (task.memory + learner.counts[place])
-        )
+        size = task.step_sizes[episode] if given else _default_step(task, episode, learner.counts[place])
+        learner.weights[place] += error * size
         return error
     length = _squared_length(task, state)
     for entry in range(task.feature_ptr[state], task.feature_ptr[state + 1]):
         feature, amount = task.features[entry], task.amounts[entry]
         learner.counts[feature, column] += amount**2 / length
-        default = min((task.memory + 1) / (task.memory + learner.counts[feature, column]), 1.0) / length
+        default = min(_default_step(task, episode, learner.counts[feature, column]), 1.0) / length
         learner.weights[feature, column] += error * amount * (task.step_sizes[episode] if given else default)
     return error
 

@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from fastdp.errors import ModelError, extra
+from fastdp.kernels.jit import Array, frozen
 from fastdp.kernels.sampling import draw_once
 from fastdp.model.inputs import optional_count
 from fastdp.model.labels import Grid, Labels, Names, number_of
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import check_table_size
-from fastdp.model.targets import first_start, read_start
+from fastdp.model.targets import read_start
 
 
 class Teacher:
@@ -74,14 +75,21 @@ def _labels(space: Any, name: str) -> Labels:
 def to_gymnasium(mdp: Any, start: Any = None, max_steps: int | None = None) -> Any:
     """Return a Gymnasium environment whose observations and actions are the model's numbers. Costs are negated.
 
-    `start` is a state or a distribution. `info["action_mask"]` marks the actions that are present, and an absent one
-    counts as the lowest of those. After `max_steps` an episode is truncated.
+    `start` is a state or a distribution; by default, any state that has an action. `info["action_mask"]` marks the
+    actions that are present, and an absent one counts as the lowest of those. After `max_steps` an episode is cut off.
     """
     mdp = as_mdp(mdp)
-    chances = read_start(mdp, first_start(mdp) if start is None else start)
-    if chances[np.diff(mdp.storage.state_ptr) == 0].any():
-        raise ModelError("an episode cannot start in a terminal state; give another start")
-    return _environment_class()(mdp, chances.cumsum(), optional_count(max_steps, "max_steps") or math.inf)
+    return _environment_class()(mdp, start_sums(mdp, start), optional_count(max_steps, "max_steps") or math.inf)
+
+
+def start_sums(mdp: MDP, start: Any) -> Array:
+    """Return the running sums of the chances of starting in each state. By default all that have an action share."""
+    acts = np.diff(mdp.storage.state_ptr) > 0
+    chances = acts + 0.0 if start is None else read_start(mdp, start)
+    if chances[~acts].any() or not chances.any():
+        raise ModelError("an episode cannot start in a terminal state; give a start that has an action")
+    sums = chances.cumsum()
+    return frozen(sums / sums[-1])
 
 
 @cache
@@ -104,7 +112,7 @@ def _environment_class() -> Any:
         def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
             if self.state < 0 or not len(present := self._present()):
                 raise gymnasium.error.ResetNeeded("the episode is over, or has not begun; call reset")
-            if not 0 <= action < self.mdp.n_actions:
+            if not 0 <= action < self.mdp.n_actions or action % 1:
                 raise ModelError(f"there is no action {action!r}; give 0 to {self.mdp.n_actions - 1}")
             stream = np.array([self.np_random.bit_generator.random_raw()], np.uint64)
             self.state, reward, done = draw_once(

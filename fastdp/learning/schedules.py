@@ -12,6 +12,8 @@ KNOTS = 4096  # the most times that a schedule is asked
 
 def linear(start: float, end: float, until: float = 1.0) -> Callable[[float], float]:
     """Go evenly from `start` to `end` over the share `until` of the episodes, and then stay there."""
+    if not 0 < until <= 1:
+        raise ValueError(f"until is {until!r}; give a share of the episodes, above 0 and at most 1")
     return lambda share: start + (end - start) * min(share / until, 1.0)
 
 
@@ -19,7 +21,8 @@ def exponential(start: float, end: float, until: float = 1.0) -> Callable[[float
     """Like `linear`, by equal factors."""
     if not (start > 0 and end > 0):
         raise ValueError("an exponential schedule needs a start and an end above 0")
-    return lambda share: start * (end / start) ** min(share / until, 1.0)
+    power = linear(0, 1, until)
+    return lambda share: start * (end / start) ** power(share)
 
 
 def by_episode(schedule: Any, episodes: int, name: str, most: float = np.inf) -> Array:

@@ -15,18 +15,19 @@ from fastdp.kernels import learning as kernels
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, PAUSE_WORK, Array, all_threads, frozen
 from fastdp.kernels.learning import Learner, Task
 from fastdp.kernels.worlds import Stored
-from fastdp.learning.environment import Teacher
-from fastdp.learning.schedules import by_episode
+from fastdp.learning.environment import Teacher, start_sums
+from fastdp.learning.schedules import by_episode, exponential
 from fastdp.model.inputs import numbers, optional_count
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import check_table_size, read_policy
 from fastdp.model.sampler import random_generator
-from fastdp.model.targets import read_start
 from fastdp.threads import share_out
 
 EPISODES, ENDLESS_EPISODES, LIVE_EPISODES = 200_000, 20_000, 5_000
 LONGEST = 1000  # steps in an episode, by default
+HEAD_START = 100  # without a discount, Q-learning would pass a lucky first estimate round its cycles for ages
+LEAST_STEP = exponential(0.1, 0.001)  # values of a policy that changes must forget those of its past
 
 
 @dataclass(frozen=True)
@@ -93,25 +94,32 @@ def train(
     )
     check_table_size((mdp.n_states, mdp.n_actions), "use a smaller model")
     followed = read_policy(mdp, policy) if method <= kernels.TD_PREDICTION else None
-    horizon = 1 / max(1 - mdp.discount, 0.01)
+    horizon = min(1 / (1 - mdp.discount), LONGEST) if mdp.discount < 1 else 100.0
     # Without endings, an episode lasts until the discount has left little. A live environment has its own limit.
     longest = LONGEST if mdp.storage.ends or teacher else min(round(10 * horizon), LONGEST)
     overlapping = features is not None and features.nnz > mdp.n_states
+    # A plain mean never forgets the first guesses at what lies beyond a time limit.
+    cut_short = options.max_steps is not None or (not mdp.storage.ends and not teacher and longest < 10 * horizon - 1)
+    plain_mean = method == kernels.MC_PREDICTION and not cut_short
+    on_policy = method in (kernels.MC_CONTROL, kernels.SARSA)
+    if mdp.discount == 1 and kernels.MC_CONTROL <= method <= kernels.Q_LEARNING:
+        horizon = 5.0  # nothing shrinks the bias of taking the best of noisy estimates, so they must settle sooner
     task = Task(
         method=method,
         discount=mdp.discount,
         max_steps=options.max_steps or (100 * LONGEST if teacher and teacher.timed else longest),
         first_visit=bool(first_visit),
-        memory=2 * horizon if overlapping else 0.0 if method == kernels.MC_PREDICTION else horizon,
+        memory=2 * horizon if overlapping else 0.0 if plain_mean else horizon,
         state_ptr=mdp.storage.state_ptr,
         actions=mdp.origin.actions,
         policy=followed.running_sums(mdp.storage) if followed else NO_NUMBERS,
-        starts=_starts(mdp, options.start),
+        starts=start_sums(mdp, options.start),
         ask_start=id(teacher.reset) if teacher else 0,
         feature_ptr=NO_INDICES if features is None else frozen(features.indptr, np.uint32),
         features=NO_INDICES if features is None else frozen(features.indices, np.uint32),
         amounts=NO_NUMBERS if features is None else frozen(features.data),
         step_sizes=by_episode(options.step_size, episodes, "step_size"),
+        least_steps=by_episode(LEAST_STEP if on_policy else 0, episodes, "step_size"),
         policy_steps=by_episode(policy_step, episodes, "policy_step"),
         explorations=by_episode(exploration or 0, episodes, "exploration", 1),
     )
@@ -156,13 +164,6 @@ def _read_features(mdp: MDP, given: Any) -> Any:
     return features
 
 
-def _starts(mdp: MDP, start: Any) -> Array:
-    """By default any state that has an action, so that all are learnt about."""
-    chances = (np.diff(mdp.storage.state_ptr) > 0) + 0.0 if start is None else read_start(mdp, start)
-    sums = (chances if chances.any() else chances + 1).cumsum()
-    return frozen(sums / sums[-1])
-
-
 def _learner(mdp: MDP, task: Task, features: Any, episodes: int, rng: np.random.Generator) -> Learner:
     rows, by_action = (
         mdp.n_states if features is None else features.shape[1],
@@ -182,7 +183,7 @@ def _learner(mdp: MDP, task: Task, features: Any, episodes: int, rng: np.random.
     words = rng.integers(2**64, size=24, dtype=np.uint64)[8:]
     return Learner(
         weights,
-        np.zeros_like(weights),
+        np.full_like(weights, HEAD_START if task.method == kernels.Q_LEARNING and mdp.discount == 1 else 0),
         preferences,
         np.zeros(16),
         *episode,

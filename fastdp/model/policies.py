@@ -216,7 +216,7 @@ def read_free_policy(model: Model, policy: Any) -> Array:
     with naming(model.states, model.actions):
         array = policy_array(model, policy)
         if array.ndim == 2:
-            check_probabilities(array, array.any(axis=1))
+            check_probabilities(array, np.asarray(array.any(axis=1)))
             return array.astype(np.float64)
         actions = integers(np.nan_to_num(array, nan=-1), "policy")
         if (outside := (actions < -1) | (actions >= model.n_actions)).any():

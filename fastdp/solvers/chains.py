@@ -57,7 +57,7 @@ def stationary_distribution(mdp: Any, policy: Any, start: Any = None) -> Array:
     graph = Graph(_as_storage(going), None)
     classes = graph.end_components(graph.everything()).labels
     recurrent, homes = classes >= 0, np.append(np.arange(n_states), resting)
-    weights = np.ones(1)
+    weights: Array = np.ones(1)
     if first is not None and classes.max() > 0:
         weights = np.bincount(classes[recurrent], _visits(going, recurrent, first)[recurrent])
     elif classes.max() > 0:

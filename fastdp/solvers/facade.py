@@ -24,6 +24,7 @@ from fastdp.solvers.gauss_seidel import gauss_seidel
 from fastdp.solvers.greedy import backup_with_infinities
 from fastdp.solvers.policy_iteration import modified_policy_iteration, policy_iteration
 from fastdp.solvers.run import Answer, Goal, Method, Run
+from fastdp.solvers.scales import resolve_small
 from fastdp.solvers.solution import Scoring, Solution
 from fastdp.solvers.undiscounted.total import total_reward, total_until
 from fastdp.solvers.value_iteration import value_iteration
@@ -232,7 +233,8 @@ def _discounted(task: Task, run: Run, method: Method) -> Answer:
     if start is not None and not run.goal.tol and isinstance(operator, StoredOperator) and operator.worth_nothing():
         start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached
     with on_device(operator, task.device) as placed:
-        return run.solve(placed, method, start)
+        answer = run.solve(placed, method, start)
+    return resolve_small(operator, answer, run) if isinstance(operator, StoredOperator) else answer
 
 
 def _undiscounted(task: Task, run: Run, method: Method, *endings: Array) -> Answer:

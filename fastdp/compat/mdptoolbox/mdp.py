@@ -36,6 +36,12 @@ class MDP:
         rewards[self._mdp.origin.actions, self._mdp.storage.pair_states()] = self._mdp.storage.rewards
         return tuple(rewards)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("P", "R") and "P" in vars(self):
+            rewards = np.transpose(value if name == "R" else self.R)
+            self._mdp = util.build(value if name == "P" else self.P, rewards, self.discount)
+        super().__setattr__(name, value)
+
     def setVerbose(self) -> None:
         self.verbose = True
 
