@@ -29,7 +29,7 @@ def main():
     print("| Case | fastdp, ms | Original, ms | Ratio |\n|---|--:|--:|--:|")
     rng = np.random.default_rng(0)
     models = {
-        "forest, 10,000 sparse": toolbox.example.forest(10_000, is_sparse=True),
+        "forest, 2,000 sparse": toolbox.example.forest(2000, is_sparse=True),
         "1,000 dense": (rng.dirichlet(np.ones(1000), (4, 1000)), rng.random((1000, 4))),
         "forest, 10": toolbox.example.forest(10),
     }
