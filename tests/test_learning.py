@@ -48,8 +48,10 @@ def test_each_update_is_the_textbooks():
         == [[1], [1.5]]
     )
     loop = MDP.from_table([[[(1, 0, 1, False)]]])
-    visits = [learning.mc_prediction(loop, [0], 1, first_visit=first, max_steps=3).value(0) for first in (True, False)]
-    assert visits == [3, 2]
+    visits = [
+        learning.mc_prediction(loop, [0], 1, first_visit=first, max_steps=201).value(0) for first in (True, False)
+    ]
+    assert visits == pytest.approx([201, 101])
 
 
 @pytest.mark.parametrize("method", CONTROL)
@@ -81,7 +83,8 @@ def test_seeds_schedules_and_absent_actions():
 
 @pytest.mark.parametrize("make", [problems.windy_grid, problems.blackjack, lambda: problems.car_rental(3, max_move=1)])
 def test_to_gymnasium(make):
-    env, returns = fastdp.to_gymnasium(mdp := make().replace(discount=0.5), max_steps=15), []
+    mdp = make().replace(discount=0.5)
+    env, returns = fastdp.to_gymnasium(mdp, mdp.states[0], max_steps=15), []
     check_env(env, skip_render_check=True)
     solution = solve(mdp)
     for seed in range(300):

@@ -98,18 +98,18 @@ def train(
     # Without endings, an episode lasts until the discount has left little. A live environment has its own limit.
     longest = LONGEST if mdp.storage.ends or teacher else min(round(10 * horizon), LONGEST)
     overlapping = features is not None and features.nnz > mdp.n_states
-    # A plain mean never forgets the first guesses at what lies beyond a time limit.
-    cut_short = options.max_steps is not None or (not mdp.storage.ends and not teacher and longest < 10 * horizon - 1)
-    plain_mean = method == kernels.MC_PREDICTION and not cut_short
+    max_steps = options.max_steps or (100 * LONGEST if teacher and teacher.timed else longest)
+    if method == kernels.MC_PREDICTION and not overlapping:
+        horizon //= max_steps  # the plain mean, unless it would keep the first guesses at what lies beyond the limit
     on_policy = method in (kernels.MC_CONTROL, kernels.SARSA)
     if mdp.discount == 1 and kernels.MC_CONTROL <= method <= kernels.Q_LEARNING:
         horizon = 5.0  # nothing shrinks the bias of taking the best of noisy estimates, so they must settle sooner
     task = Task(
         method=method,
         discount=mdp.discount,
-        max_steps=options.max_steps or (100 * LONGEST if teacher and teacher.timed else longest),
+        max_steps=max_steps,
         first_visit=bool(first_visit),
-        memory=2 * horizon if overlapping else 0.0 if plain_mean else horizon,
+        memory=2 * horizon if overlapping else horizon,
         state_ptr=mdp.storage.state_ptr,
         actions=mdp.origin.actions,
         policy=followed.running_sums(mdp.storage) if followed else NO_NUMBERS,
