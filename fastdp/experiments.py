@@ -218,7 +218,7 @@ def warehouse(figure: Any, steps: int = 60, episodes: int = 3) -> Rows:
         ax.set(title=f"{robots} robots", ylabel="discounted return")
 
 
-EXPERIMENTS = dict(
+EXPERIMENTS: dict[str, Any] = dict(
     zip(
         ("convergence", "discount", "tic-tac-toe", "async", "gambler", "learning", "warehouse"),
         (convergence, discount, tic_tac_toe, asynchronous, gambler, learn, warehouse),
