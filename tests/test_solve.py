@@ -201,3 +201,4 @@ def test_a_huge_value_does_not_drown_the_small_ones(lowest, aversion, method):
     assert solution.values == pytest.approx(truth, rel=1e-8, abs=2e-6)
     assert (solution.policy[1:] == (rewards + 0.95 * truth).argmax(axis=1)[1:]).all()
     assert fastdp.evaluate(mdp, solution).values == pytest.approx(truth, rel=1e-8, abs=2e-6)
+    assert fastdp.solve(mdp, logit_scale=1e-4).values == pytest.approx(truth, rel=1e-8, abs=0.01)

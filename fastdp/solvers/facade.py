@@ -228,7 +228,7 @@ def _discounted(task: Task, run: Run, method: Method) -> Answer:
     if task.logit_scale is not None:
         _refuse_device(task, "logit_scale=")
         smooth = SmoothOperator(operator, float(task.logit_scale))
-        answer = run.solve(smooth, method, start)
+        answer = resolve_small(operator, run.solve(smooth, method, start), run, float(task.logit_scale))
         return answer._replace(loss=answer.loss + 1.01 * smooth.entropy / (1 - smooth.discount))
     if start is not None and not run.goal.tol and isinstance(operator, StoredOperator) and operator.worth_nothing():
         start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastdp.kernels.jit import NONE
+from fastdp.operators.smooth import SmoothOperator
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.auto import auto
 from fastdp.solvers.run import DEFAULT_ACCURACY, Answer, Goal, Run
@@ -12,7 +13,7 @@ from fastdp.solvers.run import DEFAULT_ACCURACY, Answer, Goal, Run
 RESOLVED = 1e9  # a value this many times the error bound needs no more digits
 
 
-def resolve_small(operator: StoredOperator, answer: Answer, run: Run) -> Answer:
+def resolve_small(operator: StoredOperator, answer: Answer, run: Run, logit_scale: float | None = None) -> Answer:
     """Move the huge values into the rewards, which leaves a model of only the small ones, and solve that."""
     if run.failure or answer.error <= max(run.goal.aim(answer.size), DEFAULT_ACCURACY):
         return answer
@@ -29,10 +30,10 @@ def resolve_small(operator: StoredOperator, answer: Answer, run: Run) -> Answer:
         StoredOperator(replace(storage, rewards=rewards), operator.discount, operator.threads),
         run.aside(Goal()),
     )
-    small = side.solve(rest, auto, None)
-    if not small.size < answer.size / 2 or side.failure:
+    small = side.solve(SmoothOperator(rest, logit_scale) if logit_scale else rest, auto, None)
+    if not small.size < answer.size / 2:
         return answer
-    small = resolve_small(rest, small, side)
+    small = resolve_small(rest, small, side, logit_scale)
     values, pairs = np.where(huge, answer.values, small.values), np.where(huge, answer.pairs, small.pairs)
     # The bounds rest on the first answer, and on the new policy's own values.
     error = (answer.error + float(np.abs(values - answer.values).max())) * (1 + 1e-9)
