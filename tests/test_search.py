@@ -3,6 +3,7 @@
 import _thread
 import functools
 import math
+import signal
 import threading
 from typing import NamedTuple
 
@@ -280,12 +281,15 @@ def test_budgets_and_seeds(threads):
 
 
 @pytest.mark.parametrize("model", [connect_four, Noughts])
-def test_ctrl_c(model):
+def test_ctrl_c(model, request):
     model, state = model(), getattr(model(), "start", [0] * 9)
     search(model, state, 1)
+    # A shell's background job starts with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        search(model, state, 10**12, threads=2, prove=False)
+        search(model, state, seconds=60, threads=2, prove=False)
 
 
 @pytest.mark.parametrize("options", [{}, {"threads": 2}, {"share": True}, {"evaluator": uniform(9), "noise": 0.25}])
