@@ -1,6 +1,6 @@
 """Time models given as functions and files: `python bench/building.py PART...`.
 
-`fastdp:M:L` and `mdpax:M:L` solve the perishable inventory of shelf life M and lead time L, from parameters to
+`fastdp:M:L` and `mdpax:M:L[:BATCH]` solve the perishable inventory of shelf life M and lead time L, from parameters to
 answer with compiling counted, so run each in a process of its own. mdpax needs only its own package.
 """
 
@@ -32,14 +32,18 @@ def fastdp(life, lead):
     print(f"{solution}: {seconds:.2f} s, {peak()}")
 
 
-def mdpax(life, lead):
+def mdpax(life, lead, batch=1024):
     importlib.import_module("jax").config.update("jax_enable_x64", True)
     from mdpax.problems.perishable_inventory.de_moor_single_product import DeMoorSingleProductPerishable as Problem
     from mdpax.solvers.value_iteration import ValueIteration
 
     def run():
         problem = Problem(max_useful_life=int(life), lead_time=int(lead), issue_policy="fifo")
-        return ValueIteration(problem, gamma=0.99, epsilon=1e-4, verbose=0).solve().values.block_until_ready()
+        return (
+            ValueIteration(problem, gamma=0.99, epsilon=1e-4, verbose=0, max_batch_size=int(batch))
+            .solve()
+            .values.block_until_ready()
+        )
 
     print(f"mdpax: {timed(run)[0]:.2f} s, {peak()}")
 

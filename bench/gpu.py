@@ -1,49 +1,63 @@
-"""Time a GPU against all the machine's cores, and print a Markdown table. Needs the extra `gpu`."""
+"""Time a GPU against all the machine's cores. Needs the extra `gpu`. Run each case in a process of its own.
 
-import argparse
+`stored:FAMILY:SCALE` times a backup and a solve of a stored model. `perishable:M:L` solves the inventory of shelf life
+M and lead time L twice, the first time with compiling counted. `products:LEVELS` solves LEVELS ** 3 states.
+`python building.py mdpax:M:L` times mdpax, on the GPU if JAX has one.
+"""
+
+import sys
 import time
 
 import families
+import functions
 import numpy as np
 
 import fastdp
-from fastdp.operators.device import on_device
-from fastdp.operators.stored import StoredOperator
+from fastdp.solvers.places import Gpu, Place
 
 
 def best_of(count, call):
     times = []
     for _ in range(count):
         started = time.perf_counter()
-        call()
+        result = call()
         times.append(time.perf_counter() - started)
-    return min(times)
+    return min(times), result
 
 
-def row(name, model):
-    mdp, backups, solves = model.build(), [], []
-    for device in "cpu", "cuda":
-        with on_device(StoredOperator(mdp.storage, mdp.discount, None), device) as operator:
-            values = operator.vector(np.random.default_rng(0).random(mdp.n_states))
-            backups.append(best_of(10, lambda: operator.backup(values)))  # noqa: B023
-        solves.append(best_of(3, lambda: fastdp.solve(mdp, device=device)))  # noqa: B023
-    first = best_of(1, lambda: fastdp.solve(model.build(), device="cuda"))
-    cells = [f"{1000 * seconds:.2f}" for seconds in backups] + [f"{seconds:.3f}" for seconds in (*solves, first)]
-    print(f"| {name} | {mdp.n_states:,} | {model.transitions.nnz:,} | {' | '.join(cells)} |", flush=True)
+def compare(mdp):
+    for device, place in ("cpu", Place()), ("cuda", Gpu(None)):
+        upload, operator = best_of(1, lambda: place.operator(mdp))  # noqa: B023
+        values = operator.vector(np.random.default_rng(0).random(mdp.n_states))
+        backup = best_of(20, lambda: operator.backup(values))[0]  # noqa: B023
+        seconds, solution = best_of(3, lambda: fastdp.solve(mdp, device=device))  # noqa: B023
+        print(f"{device}: set-up {upload:.2f} s, backup {1000 * backup:.2f} ms, solve {seconds:.3f} s, {solution}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=["scatter", "dense", "household", "islands", "cave"])
-    parser.add_argument("--scale", type=float, default=8.0)
-    options = parser.parse_args()
-    print(
-        "| Family | States | Entries | Backup, CPU ms | GPU ms | Solve, CPU s | GPU s | With building and upload, s |"
-    )
-    print("|---|" + "--:|" * 7)
-    for name in options.families:
-        row(name, families.make(name, options.scale))
+def stored(family, scale):
+    print(mdp := families.make(family, float(scale)).build())
+    compare(mdp)
+
+
+def solve_twice(build):
+    first, solution = best_of(1, lambda: fastdp.solve(build(), device="cuda"))
+    print(f"{solution}: {first:.2f} s with compiling, value {solution.values[0]:.6f}")
+    again = best_of(1, lambda: fastdp.solve(solution.mdp, device="cuda"))[0]
+    place = Gpu(None)
+    operator = place.operator(solution.mdp)
+    values = operator.zeros()
+    print(f"again {again:.2f} s, backup {1000 * best_of(2, lambda: operator.backup(values))[0]:.1f} ms")
+
+
+def perishable(life, lead):
+    solve_twice(lambda: fastdp.problems.perishable_inventory(int(life), int(lead)))
+
+
+def products(levels):
+    solve_twice(lambda: functions.three_products(int(levels)))
 
 
 if __name__ == "__main__":
-    main()
+    for case in sys.argv[1:] or ["stored:scatter:8"]:
+        name, *arguments = case.split(":")
+        {one.__name__: one for one in (stored, perishable, products)}[name](*arguments)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from fastdp.model.compiling import with_item as with_item
     from fastdp.model.dynamics import Dynamics as Dynamics
     from fastdp.model.mdp import MDP as MDP
+    from fastdp.model.part import Part as Part
+    from fastdp.model.ranks import block_of as block_of
     from fastdp.solvers.chains import markov_chain as markov_chain
     from fastdp.solvers.chains import stationary_distribution as stationary_distribution
     from fastdp.solvers.criteria import AverageSolution as AverageSolution
@@ -53,6 +55,8 @@ _HOMES = {
     "model.compiling": ["with_item"],
     "model.dynamics": ["Dynamics"],
     "model.mdp": ["MDP"],
+    "model.part": ["Part"],
+    "model.ranks": ["block_of"],
     "solvers.chains": ["markov_chain", "stationary_distribution"],
     "solvers.criteria": ["AverageSolution", "reach_probability", "solve_average"],
     "solvers.horizon": ["HorizonSolution", "solve_horizon"],

@@ -174,7 +174,7 @@ def _one_hot(mdp: MDP, actions: Array) -> Array:
 
 def _from_evaluated(operator: Operator, values: Vector, run: Run) -> Iterator[Step]:
     """Policy iteration whose first iteration, already done, gave `values`."""
-    yield Step.checked(operator, operator.vector(np.zeros(operator.n_states)), values, "evaluate")
+    yield Step.checked(operator, operator.zeros(), values, "evaluate")
     yield from facade.METHODS["policy_iteration"](operator, values, run)
 
 

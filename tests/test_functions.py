@@ -10,7 +10,7 @@ import reference as exact
 
 import fastdp
 from fastdp import MDP, Dynamics, ModelError, NotConvergedError, evaluate, search, simulate, solve
-from fastdp.model import dynamics
+from fastdp.model import stage
 from fastdp.operators import free
 from fastdp.problems import perishable_inventory
 
@@ -110,7 +110,7 @@ def lookup():
 
 @pytest.mark.parametrize(("matrix_free", "room"), [(False, 0), (True, 0), (True, 1e9)])
 def test_bounds_are_true(lookup, matrix_free, room, monkeypatch):
-    monkeypatch.setattr(dynamics, "BLOCK_EVENTS", 50)
+    monkeypatch.setattr(stage, "BLOCK_EVENTS", 50)
     monkeypatch.setattr(free, "KEPT_BYTES", room)
     for seed in range(60):
         rng, sign = np.random.default_rng(seed), -1 if seed % 4 == 0 else 1

@@ -6,7 +6,9 @@ from typing import Any
 
 from fastdp.errors import ModelError
 from fastdp.formats import native, tables, umb
+from fastdp.model.labels import Model
 from fastdp.model.mdp import MDP
+from fastdp.model.ranks import Ranks
 
 TABLES = ".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"
 UNREAD = ".xls", ".ods", ".json"
@@ -22,6 +24,7 @@ def load(
     sheet: str | None = None,
     encoding: str = "utf-8",
     reward: str | None = None,
+    comm: Any = None,
 ) -> Any:
     """Read a table of transitions (CSV, TSV, Parquet, xlsx), a UMB file, or a model or solution that fastdp saved.
 
@@ -34,10 +37,14 @@ def load(
         sheet: Which of a workbook's, if several hold transitions.
         encoding: Of a text file: "utf-8", "utf-16" or "latin-1".
         reward: Which of a UMB file's rewards, if it has several.
+        comm: An MPI communicator. Each rank then reads only its own block of a model that fastdp saved.
     """
-    path = Path(path)
-    with path.open("rb"):
-        suffix = path.suffix.lower()
+    if comm is not None:
+        with Ranks(comm) as ranks:
+            if _suffix(path) in (*TABLES, *UNREAD, ".umb"):
+                raise ModelError("comm= reads only fastdp's own files; load this one without it, and save it as .npz")
+            return _as_asked(native.read_part(path, ranks), path, discount, minimize)
+    path, suffix = Path(path), _suffix(path)
     if suffix in TABLES:
         return MDP._from_sheet(
             tables.read(path, columns, sheet, encoding), 1.0 if discount is None else discount, minimize, normalize
@@ -46,8 +53,16 @@ def load(
         return umb.read(path, reward, 1.0 if discount is None else discount, bool(minimize), normalize)
     if suffix in UNREAD:
         raise ModelError(f"fastdp does not read {suffix} files; save the table as .xlsx, .csv or .parquet")
-    item = native.read(path)
-    if not isinstance(item, MDP) and (discount is not None or minimize is not None):
+    return _as_asked(native.read(path), path, discount, minimize)
+
+
+def _suffix(path: Any) -> str:
+    with Path(path).open("rb"):
+        return Path(path).suffix.lower()
+
+
+def _as_asked(item: Any, path: Any, discount: float | None, minimize: bool | None) -> Any:
+    if not isinstance(item, Model) and (discount is not None or minimize is not None):
         raise ModelError(f"{path} holds a solution, which discount= and minimize= cannot change; solve its .mdp again")
     if minimize is not None and minimize != item.minimize:
         raise ModelError(f"{path} was saved with minimize={item.minimize}, which cannot be changed; leave it out")

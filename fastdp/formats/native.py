@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, replace
 from numbers import Integral
 from typing import Any
 
@@ -14,8 +16,10 @@ from fastdp.kernels.jit import Array
 from fastdp.model.assemble import Origin
 from fastdp.model.given import Form
 from fastdp.model.inputs import Outcomes, check_discount
-from fastdp.model.labels import Grid, Labels, Model, Names
+from fastdp.model.labels import Grid, Labels, Model, Names, Outline
 from fastdp.model.mdp import MDP
+from fastdp.model.part import Part, cut, even_work, make_part
+from fastdp.model.ranks import Ranks, block_at
 from fastdp.model.storage import Rows, Storage
 from fastdp.solvers.criteria import AverageSolution
 from fastdp.solvers.horizon import HorizonSolution
@@ -30,17 +34,6 @@ ANSWERS = {
 HISTORY = "change", "error_bound", "seconds", "step", "values"
 ROWS, OUTCOMES = ("ptr", "successors", "probabilities", "endings"), ("ptr", "successors", "probabilities", "rewards")
 ORIGIN = "actions", "places", "rows", "dropped"
-
-
-@dataclass(frozen=True, eq=False)
-class Outline(Model):
-    """What is saved of a model that was solved matrix-free."""
-
-    discount: float
-    minimize: bool
-    states: Labels
-    actions: Labels
-    sets: dict[str, Array] = field(default_factory=dict)
 
 
 def write(item: Any, path: Any) -> None:
@@ -73,8 +66,35 @@ def write(item: Any, path: Any) -> None:
 
 def read(path: Any) -> Any:
     header, arrays = archive.read(path)
-    try:
+    if header.get("kind") == "checkpoint":
+        raise ModelError(f"{path} is a checkpoint; go on from it by passing checkpoint= to the call that made it")
+    with _trusting(path):
         return _unpack(header, arrays)
+
+
+def read_part(path: Any, ranks: Ranks) -> Part:
+    """Read only this rank's block. The ranks share out the work of checking the file for damage."""
+    with archive.opened(path) as (header, arrays):
+        if header.get("kind") != "model":
+            raise ModelError(f"{path} holds a {header.get('kind')}, and comm= reads only a model; leave it out")
+        ranks.agree(file=[array.checksum for array in arrays.values()])
+        for array in list(arrays.values())[ranks.rank :: ranks.size]:
+            array.verify()
+        ranks.numbers()
+        with _trusting(path):
+            whole, storage = _outline(header, {}), _storage(header, arrays)
+            if storage.n_states != whole.n_states:
+                raise ValueError("its arrays do not fit together")
+            starts = even_work(storage, ranks.size)
+            storage, actions = cut(storage, arrays["pairs.actions"], block_at(starts, ranks.rank))
+            _check(storage, actions, whole)
+    return make_part(whole, ranks, starts, storage, actions)
+
+
+@contextmanager
+def _trusting(path: Any) -> Iterator[None]:
+    try:
+        yield
     except (LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{path} is damaged ({error!r}); copy or save it again") from None
 
@@ -83,19 +103,16 @@ def _fields(item: Any, prefix: str, names: tuple[str, ...]) -> dict[str, Array]:
     return {prefix + name: getattr(item, name) for name in names if getattr(item, name, None) is not None}
 
 
+def _outline(header: dict[str, Any], sets: dict[str, Array]) -> Outline:
+    labels = _labels(header["states"]), _labels(header["actions"])
+    return Outline(check_discount(header["discount"]), header["minimize"], *labels, sets)
+
+
 def _unpack(header: dict[str, Any], arrays: dict[str, Any]) -> Any:
-    sets = {name: arrays[f"set.{place}"] for place, name in enumerate(header["sets"])}
-    common = (
-        check_discount(header["discount"]),
-        header["minimize"],
-        _labels(header["states"]),
-        _labels(header["actions"]),
-        sets,
-    )
-    model: Model = Outline(*common)
+    model: Model = _outline(header, {name: arrays[f"set.{place}"] for place, name in enumerate(header["sets"])})
     if "form" in header:
-        storage, origin = _stored(header, arrays, model.n_states, model.n_actions)
-        model = MDP(storage, origin, *common, grid=tuple(header["grid"]) if header.get("grid") else None)
+        grid = tuple(header["grid"]) if header.get("grid") else None
+        model = MDP(*_stored(header, arrays, model), **vars(model), grid=grid)
     if header["kind"] == "model":
         return model
     cls, _, names = ANSWERS[header["kind"]]
@@ -110,29 +127,40 @@ def _unpack(header: dict[str, Any], arrays: dict[str, Any]) -> Any:
     return cls(mdp=model, **fields)
 
 
-def _stored(header: dict[str, Any], arrays: dict[str, Any], n_states: int, n_actions: int) -> tuple[Storage, Origin]:
+def _storage(header: dict[str, Any], arrays: dict[str, Any]) -> Storage:
+    """Put the arrays together without reading them."""
     ptr, successors, chances, endings = (arrays[f"rows.{name}"] for name in ROWS)
     state_ptr, rewards, pair_row, errors = (arrays[name] for name in ("state_ptr", "rewards", "pair_row", "errors"))
-    actions, places, rows, _ = (arrays.get(f"pairs.{name}") for name in ORIGIN)
-    kept = [arrays[f"outcomes.{name}"] for name in OUTCOMES] if "outcomes.ptr" in arrays else None
-    # Kernels trust their indices, so no file may bring a bad one.
-    n_pairs, n_rows = len(rewards), len(ptr) - 1
-    sound = _is_csr(state_ptr, actions, rewards, n_actions) and len(state_ptr) == n_states + 1
-    sound &= _is_csr(ptr, successors, chances, n_states) and len(endings) in (0, n_rows) and len(errors) in (0, n_pairs)
-    sound &= (len(pair_row) == n_pairs and pair_row.max() < n_rows) if len(pair_row) else n_rows == n_pairs
-    sound &= pair_row.dtype == np.uint32 and bool(np.isfinite(rewards).all())
-    if kept:
-        sound &= _is_csr(kept[0], kept[1], kept[2], 2**32) and len(kept[3]) in (0, len(kept[1]))
-    if not sound:
-        raise ValueError("its arrays do not fit together")
-    ends = len(endings) > 0 or bool((np.diff(state_ptr) == 0).any())
-    storage = Storage(
-        state_ptr, rewards, pair_row, Rows(ptr, successors, chances, header["width"], endings), ends, 0.0, errors
+    rows = Rows(ptr, successors, chances, header["width"], endings)
+    return Storage(state_ptr, rewards, pair_row, rows, len(endings) > 0, 0.0, errors)
+
+
+def _check(storage: Storage, actions: Array, model: Model) -> None:
+    """Kernels trust their indices, so no file may bring a bad one."""
+    rows, pair_row, n_pairs = storage.rows, storage.pair_row, len(storage.rewards)
+    sound = _is_csr(storage.state_ptr, actions, storage.rewards, model.n_actions) and _is_csr(
+        *rows.arrays, model.n_states
     )
+    sound &= len(rows.endings) in (0, len(rows)) and len(storage.errors) in (0, n_pairs)
+    sound &= (len(pair_row) == n_pairs and pair_row.max() < len(rows)) if len(pair_row) else len(rows) == n_pairs
+    if not (sound and pair_row.dtype == np.uint32 and np.isfinite(storage.rewards).all()):
+        raise ValueError("its arrays do not fit together")
+
+
+def _stored(header: dict[str, Any], arrays: dict[str, Any], model: Model) -> tuple[Storage, Origin]:
+    storage, (actions, places, rows, dropped) = (
+        _storage(header, arrays),
+        (arrays.get(f"pairs.{name}") for name in ORIGIN),
+    )
+    _check(storage, arrays["pairs.actions"], model)
+    kept = [arrays[f"outcomes.{name}"] for name in OUTCOMES] if "outcomes.ptr" in arrays else None
+    sound = not kept or (_is_csr(kept[0], kept[1], kept[2], 2**32) and len(kept[3]) in (0, len(kept[1])))
+    if not sound or storage.n_states != model.n_states or actions is None or dropped is None:
+        raise ValueError("its arrays do not fit together")
+    storage = replace(storage, ends=storage.ends or bool((np.diff(storage.state_ptr) == 0).any()))
     form = Form(*(tuple(part) if isinstance(part, list) else part for part in header["form"]))  # type: ignore[arg-type]
     outcomes = Outcomes(kept[0], kept[1], kept[2], kept[3], header["done"]) if kept else None
-    origin = Origin(form, n_actions, arrays["pairs.actions"], places, rows, arrays["pairs.dropped"], outcomes)
-    return storage.with_errors(errors), origin
+    return storage.with_errors(storage.errors), Origin(form, model.n_actions, actions, places, rows, dropped, outcomes)
 
 
 def _is_csr(ptr: Array, indices: Any, numbers: Array, limit: int) -> bool:

@@ -1,7 +1,6 @@
 """Compile a user's plain functions, with the helpers that they call, and say why if that cannot be done."""
 
 import inspect
-import operator
 import re
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +13,10 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.core.imputils import impl_ret_borrowed
+from numba.core.typing.templates import AbstractTemplate, infer
 from numba.cpython.unsafe.tuple import tuple_setitem
-from numba.extending import overload
+from numba.extending import lower_builtin, overload
 
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import OPTIONS, Kernel
@@ -61,17 +62,27 @@ def _record(names: tuple[str, ...]) -> Any:
     return namedtuple("Params", names)
 
 
-@overload(operator.getitem, strict=False, prefer_literal=True)
-def _field_by_name(record: Any, name: Any) -> Any:
-    """A dict of params becomes a named tuple, which `params["price"]` must still read."""
-    if (
-        isinstance(record, numba.types.BaseNamedTuple)
-        and isinstance(name, numba.types.StringLiteral)
-        and name.literal_value in record.fields
-    ):
-        place = record.fields.index(name.literal_value)
-        return lambda record, name: record[place]
-    return None
+@infer
+class _FieldByName(AbstractTemplate):
+    """A dict of params becomes a named tuple, which `params["price"]` must still read.
+
+    An overload could return an array only by counting references.
+    """
+
+    key = "static_getitem"
+
+    def generic(self, arguments: Any, _: Any) -> Any:
+        record, name = arguments
+        if isinstance(record, numba.types.BaseNamedTuple) and isinstance(name, str) and name in record.fields:
+            return record[record.fields.index(name)](record, numba.types.literal(name))
+        return None
+
+
+@lower_builtin("static_getitem", numba.types.BaseNamedTuple, numba.types.StringLiteral)
+def _field_by_name(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    record, name = signature.args
+    field = builder.extract_value(values[0], record.fields.index(name.literal_value))
+    return impl_ret_borrowed(context, builder, signature.return_type, field)
 
 
 def freeze_params(params: Any) -> Any:
@@ -170,18 +181,18 @@ def _snapshot(function: FunctionType, seen: dict[FunctionType, Any], counted: bo
         return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
 
     scope |= {
-        name: frozen(function.__globals__[name]) for name in _names(function.__code__) if name in function.__globals__
+        name: frozen(function.__globals__[name]) for name in names_in(function.__code__) if name in function.__globals__
     }
     for cell, given in zip(cells, function.__closure__ or (), strict=True):
         cell.cell_contents = frozen(given.cell_contents)
     return seen[function]
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 def _reason(error: Exception) -> str:

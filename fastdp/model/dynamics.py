@@ -13,13 +13,12 @@ import numpy as np
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array, all_threads
 from fastdp.model.compiling import freeze_params
-from fastdp.model.inputs import MAX_ENTRIES, MAX_STATES, check_discount, check_size
+from fastdp.model.inputs import MAX_STATES, check_discount, check_size
 from fastdp.model.labels import Model
-from fastdp.model.stage import Block, Stage, labels_of, read_shape
+from fastdp.model.stage import Block, Settings, Stage, labels_of, read_shape
 from fastdp.threads import share_out
 
 Result = TypeVar("Result")
-BLOCK_EVENTS = 2**20  # listed at a time
 MOST_EVENTS = 2**28  # of one state, over all its actions
 COMFORTABLE = 2**30  # bytes that a stored model may take, where a matrix-free backup would also do
 _KEEP = object()
@@ -164,34 +163,43 @@ class Dynamics(Model):
 
     def sampled_size(self, stage: Stage) -> tuple[float, float]:
         """The mean number of pairs, and of entries, in a state."""
-        read = self.reader(stage, 1)
+        self.check_limits()
         states = np.random.default_rng(0).integers(stage.n_states, size=min(stage.n_states // 8 + 1, 48)).tolist()
-        sizes = [
-            (len(block.actions), len(block.storage.rows.successors))
-            for block in (read(state, state + 1) for state in sorted(states))
-        ]
-        return tuple(np.mean(sizes, axis=0).tolist())
+        return tuple(self.sizes(stage, sorted(states)).mean(axis=0).tolist())
 
-    def reader(self, stage: Stage, most_states: int, chosen: Array | None = None) -> Callable[[int, int], Block]:
-        if max(stage.n_states, stage.n_targets) > MAX_STATES:
-            raise ModelError(
-                f"the model has {max(stage.n_states, stage.n_targets):,} states, and solving is limited to "
-                f"{MAX_STATES:,}; use search or simulate"
-            )
-        check_size(
-            stage.n_actions * stage.n_events, min(MOST_EVENTS, MAX_ENTRIES), "actions times events in each state"
-        )
-        return stage.reader(self.params, self.sign, self.normalize, most_states, chosen)
+    def sizes(self, stage: Stage, states: list[int]) -> Array:
+        """Count the pairs and the entries of each of some states."""
+        read = stage.reader(self.settings, 1)
+        blocks = (read(range(state, state + 1)) for state in states)
+        return np.array([(len(block.actions), len(block.storage.rows.successors)) for block in blocks])
+
+    @property
+    def settings(self) -> Settings:
+        return self.params, self.sign, self.normalize
+
+    def check_limits(self) -> None:
+        for stage in self.stages:
+            if max(stage.n_states, stage.n_targets) > MAX_STATES:
+                raise ModelError(
+                    f"the model has {max(stage.n_states, stage.n_targets):,} states, and solving is limited to "
+                    f"{MAX_STATES:,}; use search or simulate"
+                )
+            check_size(stage.n_actions * stage.n_events, MOST_EVENTS, "actions times events in each state")
 
     def map_blocks(
-        self, stage: Stage, use: Callable[[Block], Result], threads: int | None, chosen: Array | None = None
+        self,
+        stage: Stage,
+        use: Callable[[Block], Result],
+        threads: int | None,
+        chosen: Array | None = None,
+        states: range | None = None,
     ) -> list[Result]:
-        """List all states, a block at a time on each thread. A block's memory is used again once `use` returns."""
-        size = max(BLOCK_EVENTS // (stage.n_events * (stage.n_actions if chosen is None else 1) + 8), 1)
-        size = min(size, stage.n_states)
+        """List `states`, or all, a block at a time on each thread. A block's memory is reused once `use` returns."""
+        states = range(stage.n_states) if states is None else states
+        blocks = stage.blocks(states, chosen)
 
-        def worker() -> Callable[[int], Result]:
-            read = self.reader(stage, size, chosen)
-            return lambda first: use(read(first, min(first + size, stage.n_states)))
+        def worker() -> Callable[[range], Result]:
+            read, first = stage.reader(self.settings, len(blocks[0]) if blocks else 0, chosen is not None), states.start
+            return lambda some: use(read(some, None if chosen is None else chosen[some.start - first :]))
 
-        return share_out(range(0, stage.n_states, size), worker, threads or all_threads())
+        return share_out(blocks, worker, threads or all_threads())

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from numbers import Integral
@@ -54,12 +55,29 @@ class Grid(Sequence[tuple[int, ...]]):
         return f"the tuples within {self.shape}"
 
 
-Labels = range | Names | Grid
+class Span(Sequence[Any]):
+    """The labels of one MPI rank's block of states."""
+
+    def __init__(self, whole: Labels, block: range) -> None:
+        self.whole, self.block = whole, block
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    def __getitem__(self, number: Any) -> Any:
+        number = self.block[number]
+        return [self.whole[one] for one in number] if isinstance(number, range) else self.whole[number]
+
+
+Labels = range | Names | Grid | Span
 
 
 def number_of(labels: Labels, label: Any) -> int | None:
     if isinstance(labels, range):
         return int(label) if isinstance(label, Integral) and 0 <= int(label) < labels.stop else None
+    if isinstance(labels, Span):
+        place = number_of(labels.whole, label)
+        return place - labels.block.start if place is not None and place in labels.block else None
     if isinstance(labels, Names):
         try:
             return labels.numbers.get(label)
@@ -128,6 +146,8 @@ class Model:
         """Return the index of the state with this label."""
         if (number := number_of(self.states, state)) is not None:
             return number
+        if isinstance(self.states, Span):
+            raise ModelError(f"there is no state {state!r} on this rank, whose indices are {self.states.block}")
         known = (
             f"states run from 0 to {self.n_states - 1}"
             if isinstance(self.states, range)
@@ -151,6 +171,17 @@ class Model:
     def action_label(self, number: Any) -> Any:
         """Return the label of an entry of a policy: None for -1."""
         return None if number < 0 else self.actions[int(number)]
+
+
+@dataclass(frozen=True, eq=False)
+class Outline(Model):
+    """A model's labels, where its transitions are not at hand."""
+
+    discount: float
+    minimize: bool
+    states: Labels
+    actions: Labels
+    sets: dict[str, Array] = field(default_factory=dict)
 
 
 def _alike(ours: Labels, theirs: Labels) -> bool:

@@ -15,6 +15,7 @@ from fastdp.model.assemble import Origin
 from fastdp.model.dynamics import COMFORTABLE, Dynamics
 from fastdp.model.given import Form
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_count, check_size
+from fastdp.model.labels import Outline
 from fastdp.model.mdp import MDP
 from fastdp.model.rows import store_rows
 from fastdp.model.sharing import share_rows
@@ -40,6 +41,11 @@ def as_mdp(model: Any) -> MDP:
                 "this needs the model's stored graph, and matrix_free=True forbids it; pass model.to_mdp()"
             )
         return stored(model)
+    if isinstance(model, Outline):
+        raise ModelError(
+            "this needs the whole model, of which this process has only a block or the labels; a model that is split "
+            "among ranks is for discounted solve and evaluate, and solve_horizon"
+        )
     missing = [name for name in ("nS", "nA", "gamma", "P") if not hasattr(model, name)]
     if missing:
         raise ModelError(
@@ -62,8 +68,8 @@ def stored(model: Dynamics) -> MDP:
                 "a third of the memory. Discounted solve and evaluate, solve_horizon, solve_average, search and "
                 "simulate do without it"
             )
-        storage, actions = _listed(model, model.stages[0])
-        storage, outcomes = _with_chances(model, storage) if len(model.stages) > 1 else _tidied(storage)
+        storage, actions = listed(model, model.stages[0])
+        storage, outcomes = _with_chances(model, storage) if len(model.stages) > 1 else tidied(storage, model.n_states)
         form = Form("table", model.n_states, (model.n_states, model.n_actions), None)
         origin = Origin(form, model.n_actions, actions, None, None, np.empty((0, 4), np.int64), outcomes)
         model.known["mdp"] = MDP(storage, origin, model.discount, model.minimize, model.states, model.actions)
@@ -71,12 +77,15 @@ def stored(model: Dynamics) -> MDP:
     return mdp if mdp.discount == model.discount else mdp.replace(discount=model.discount)
 
 
-def _listed(model: Dynamics, stage: Stage) -> tuple[Storage, Array]:
-    blocks: list[Any] = model.map_blocks(stage, Block.copy, None)
+def listed(
+    model: Dynamics, stage: Stage, states: range | None = None, threads: int | None = None
+) -> tuple[Storage, Array]:
+    """Return the pairs of some states, or of all, and their actions."""
+    blocks: list[Any] = model.map_blocks(stage, Block.copy, threads, None, states)
     sizes = np.array(
-        [(block.storage.n_states, len(block.actions), len(block.storage.rows.successors)) for block in blocks]
+        [(0, 0, 0), *((part.n_states, len(actions), len(part.rows.successors)) for _, part, actions in blocks)]
     )
-    starts, ends = np.vstack([[0, 0, 0], sizes.cumsum(axis=0)]).tolist(), any(block.storage.ends for block in blocks)
+    starts, ends = sizes.cumsum(axis=0).tolist(), any(block.storage.ends for block in blocks)
     n_states, n_pairs, n_entries = starts[-1]
     check_size(max(n_pairs, n_entries), MAX_ENTRIES, "transitions")
     state_ptr, ptr, actions, successors = (
@@ -91,7 +100,7 @@ def _listed(model: Dynamics, stage: Stage) -> tuple[Storage, Array]:
         actions[pairs], rewards[pairs], errors[pairs] = taken, part.rewards, part.errors
         successors[entries], chances[entries] = part.rows.successors, part.rows.probabilities
 
-    share_out(range(len(blocks)), lambda: move, all_threads())
+    share_out(range(len(blocks)), lambda: move, threads or all_threads())
     storage = Storage(
         state_ptr,
         rewards,
@@ -102,19 +111,17 @@ def _listed(model: Dynamics, stage: Stage) -> tuple[Storage, Array]:
         NO_NUMBERS,
     )
     if stage.kind == "chance" and ends:
-        raise stage.diagnose(
-            stage.states[int(np.diff(state_ptr).argmin())], 0, model.params, model.sign, model.normalize
-        )
+        raise stage.diagnose(int(np.diff(state_ptr).argmin()), 0, *model.settings)
     return storage.with_errors(errors) if errors.any() else storage, actions
 
 
-def _tidied(storage: Storage) -> tuple[Storage, Outcomes | None]:
+def tidied(storage: Storage, n_states: int) -> tuple[Storage, Outcomes | None]:
     """Share equal rows, and take the endings out of them."""
-    ends = storage.ends and storage.rows.successors.max(initial=0) >= storage.n_states
+    ends = storage.ends and storage.rows.successors.max(initial=0) >= n_states
     outcomes = Outcomes(*storage.rows.arrays, NO_NUMBERS, bool(ends))
     kept, pair_row = share_rows(outcomes, None, may_repeat=False)
     if kept is not None or ends:
-        rows = store_rows(outcomes, kept, storage.n_states, True, lambda row, cause: ModelError(cause))
+        rows = store_rows(outcomes, kept, n_states, True, lambda row, cause: ModelError(cause))
         storage = replace(storage, pair_row=pair_row, rows=replace(rows, width=rows.width + storage.rows.width))
     return storage, outcomes if ends else None
 
@@ -125,7 +132,7 @@ def _with_chances(model: Dynamics, decisions: Storage) -> tuple[Storage, None]:
     matrix, width = sparse.eye_array(model.stages[0].n_targets, format="csr")[used], 0
     rewards, sizes, errors = np.zeros((3, len(used)))
     for stage in model.stages[1:]:
-        chance = _listed(model, stage)[0]
+        chance = listed(model, stage)[0]
         rewards, sizes = rewards + matrix @ chance.rewards, sizes + matrix @ np.abs(chance.rewards)
         errors = errors + matrix @ chance.errors if chance.slack else errors
         width += 2 * stage.n_events + int(np.diff(matrix.indptr).max(initial=0))

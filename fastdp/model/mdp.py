@@ -56,14 +56,26 @@ class MDP(Model):
         discount: float = 1.0,
         minimize: bool = False,
         normalize: bool = False,
-    ) -> MDP:
+        comm: Any = None,
+    ) -> Any:
         """Build from one entry for each feasible pair, in any order.
 
         Pair i is `(states[i], actions[i])` and moves by `transitions[rows[i]]`, or by row i. `transitions`
         is dense or sparse, with a column for each state. `rewards` has one number for each pair, or the
         shape of `transitions`.
+
+        With an MPI communicator `comm`, each rank gives the pairs of its own run of states, and gets a `Part`.
         """
-        return cls._build(read_pairs(states, actions, transitions, rewards, rows), discount, minimize, normalize)
+
+        def build() -> tuple[MDP, Array]:
+            given = read_pairs(states, actions, transitions, rewards, rows)
+            return cls._build(given, discount, minimize, normalize), given.states
+
+        if comm is None:
+            return build()[0]
+        from fastdp.model.part import from_own_pairs
+
+        return from_own_pairs(build, comm)
 
     @classmethod
     def from_arrays(

@@ -28,6 +28,11 @@ class Policy(NamedTuple):
     pairs: Array  # (states,): the pair taken, or the likeliest one; `NONE` in a terminal state
     weights: Array | None  # (pairs,), not yet divided by their sums; None if the policy is deterministic
 
+    @property
+    def rule(self) -> Array:
+        """For a matrix-free model, whose pairs are actions and whose weights are a (states, actions) table."""
+        return self.pairs if self.weights is None else self.weights
+
     def chain(self, storage: Storage, threads: int | None) -> Storage:
         """Return the model in which each state has only the policy's mixture of actions."""
         if self.weights is not None:
@@ -211,20 +216,24 @@ def check_probabilities(table: Array, acts: Array) -> None:
         )
 
 
-def read_free_policy(model: Model, policy: Any) -> Array:
-    """For a matrix-free model: uint32 actions with `NONE` for none, or probabilities. A backup checks the rest."""
+def read_any_policy(model: Model, policy: Any, ignored: Array | None = None) -> Policy:
+    """Also for a matrix-free model, where it is a backup that finds an absent action."""
+    if isinstance(model, MDP):
+        return read_policy(model, policy, ignored=ignored)
     with naming(model.states, model.actions):
         array = policy_array(model, policy)
         if array.ndim == 2:
-            check_probabilities(array, np.asarray(array.any(axis=1)))
-            return array.astype(np.float64)
+            check_probabilities(array, acts := np.asarray(array.any(axis=1)))
+            return Policy(
+                np.where(acts, array.argmax(axis=1), NONE).astype(np.uint32), np.array(array, float, order="C")
+            )
         actions = integers(np.nan_to_num(array, nan=-1), "policy")
         if (outside := (actions < -1) | (actions >= model.n_actions)).any():
             raise ModelError(
                 f"state {outside.argmax()}: the policy's action is {actions[outside.argmax()]}; give 0 to "
                 f"{model.n_actions - 1}"
             )
-        return actions.astype(np.uint32)
+        return Policy(actions.astype(np.uint32), None)
 
 
 def _stochastic(mdp: MDP, table: Array, spread: bool) -> Policy:
@@ -254,7 +263,9 @@ def _mix(storage: Storage, weights: Array) -> Storage:
     by_pair = Policy(NO_INDICES, weights).matrix(storage)
     pairs, shares = by_pair.indices, by_pair.data
     mixture = sparse.csr_array((shares, storage.row_of(pairs), by_pair.indptr), (n_states, len(rows)))
-    mixed = mixture @ rows.matrix(n_states)
+    mixed = mixture @ rows.matrix(
+        max(n_states, int(rows.successors.max(initial=0)) + 1)
+    )  # a rank's rows lead beyond it
     endings = NO_NUMBERS
     if storage.ends:
         endings = (mixture @ rows.endings if len(rows.endings) else 0.0) + (np.diff(storage.state_ptr) == 0)

@@ -1,13 +1,10 @@
-"""Compile one function of a `Dynamics`, and list its outcomes for a block of states.
-
-`_lister` makes the only loop that solving compiles around the user's code. Stored and matrix-free backups both
-read its blocks, with the kernels that every model uses.
-"""
+"""Compile one function of a `Dynamics`, and walk through its outcomes for some states."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,8 +14,7 @@ import numpy as np
 from numba import types
 
 from fastdp.errors import ModelError
-from fastdp.kernels.accurate import TINY, UNIT
-from fastdp.kernels.build import ROW_SUM_TOLERANCE
+from fastdp.kernels import outcomes
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, OPTIONS, Array, Kernel
 from fastdp.model.compiling import NUMBER, adapter, compile_function, freeze_params, parameters, result_type
 from fastdp.model.inputs import check_count
@@ -26,6 +22,8 @@ from fastdp.model.labels import Grid
 from fastdp.model.storage import Rows, Storage
 
 Shape = int | tuple[int, ...]
+Settings = tuple[Any, float, bool]  # params, sign, normalize
+BLOCK_EVENTS = 2**20  # walked through at a time
 # What each kind of function takes after the state, and where its result has (probability, next state, reward, done).
 KINDS = {
     "step": (("action", "event"), ("out[0]", "out[1]", "out[2]", "out[3]"), "(probability, next_state, reward, done)"),
@@ -192,51 +190,67 @@ class Stage:
             return float64({probability}), {digits}, {inside}, float64({reward}), bool({done})"""
         return compiled_source(source, self.function.targetoptions["_nrt"], user=self.function)
 
-    @cached_property
-    def _list(self) -> Kernel:
-        digits = compiled_source(f"def function(number): return {_spelt(sizes_of(self.source), 'number')}")
-        return numba.njit(
-            _lister(self.outcome, digits, sizes_of(self.target), self.n_actions, self.n_events), **OPTIONS
+    def _walker(self, sink: outcomes.Sink) -> Kernel:
+        digits = self.remember(
+            "digits", lambda: compiled_source(f"def function(number): return {_spelt(sizes_of(self.source), 'number')}")
         )
+        walk = outcomes.walker(self.outcome, digits, sizes_of(self.target), self.n_actions, self.n_events, sink)
+        return numba.njit(walk, **OPTIONS)
 
-    def reader(
-        self, params: Any, sign: float, normalize: bool, most_states: int, chosen: Array | None = None
-    ) -> Callable[[int, int], Block]:
-        """Return a function that lists a range of states, or their `chosen` pairs, into memory that it uses again."""
-        pairs = most_states * (self.n_actions if chosen is None else 1)
+    @cached_property
+    def lister(self) -> Kernel:
+        return self._walker(outcomes.LIST)
+
+    @cached_property
+    def backer(self) -> Any:
+        return self._walker(outcomes.BACK_UP)
+
+    def blocks(self, states: range, chosen: Array | None = None) -> list[range]:
+        """Cut states into the runs that one call of a walker takes."""
+        size = max(BLOCK_EVENTS // (self.n_events * (self.n_actions if chosen is None else 1) + 8), 1)
+        return [states[first : first + size] for first in range(0, len(states), size)]
+
+    def walk(
+        self, walker: Kernel, states: range, settings: Settings, chosen: Array | None, out: tuple[Any, ...]
+    ) -> tuple[bool, float]:
+        """Go through the states, or their `chosen` pairs. Return whether any can end, and the rewards' slack."""
+        reports, chosen = np.zeros((1, 5)), np.empty(0, np.uint32) if chosen is None else chosen
+        with suppress(ArithmeticError, LookupError):
+            walker(0, reports, states.start, states.stop, *settings, chosen, out)
+        return self.facts(reports, settings)
+
+    def facts(self, reports: Any, settings: Settings) -> tuple[bool, float]:
+        """Sum up the workers' reports, or raise the fault of the first that did not finish."""
+        state, action, finished, *_ = reports[reports[:, outcomes.FINISHED].argmin()].tolist()
+        if not finished:
+            raise self.diagnose(int(state), int(action), *settings)
+        return bool(reports[:, outcomes.ENDS].max()), float(reports[:, outcomes.SLACK].max())
+
+    def reader(self, settings: Settings, most_states: int, one_each: bool = False) -> Callable[..., Block]:
+        """Return a function that lists some states, or one chosen pair of each, into memory that it uses again."""
+        pairs = most_states * (1 if one_each else self.n_actions)
         state_ptr, actions, ptr, successors = (
             np.empty(size + 1, np.uint32) for size in (most_states, pairs, pairs, pairs * self.n_events)
         )
-        rewards, errors, chances, place = (
-            np.empty(pairs),
-            np.empty(pairs),
-            np.empty(len(successors)),
-            np.zeros(16, np.int64),
-        )
-        out = state_ptr, actions, rewards, errors, ptr, successors, chances, place
-        chosen = np.empty(0, np.uint32) if chosen is None else chosen
+        rewards, errors, chances = np.empty(pairs), np.empty(pairs), np.empty(len(successors))
+        out, state_ptr[0], ptr[0] = (state_ptr, actions, rewards, errors, ptr, successors, chances), 0, 0
 
-        def read(first: int, stop: int) -> Block:
-            try:
-                count, ends, slack = self._list(params, sign, normalize, chosen, first, stop, *out)
-            except (ArithmeticError, LookupError):
-                count = -1
-            if count < 0:
-                raise self.diagnose(self.states[place[0]], int(place[1]), params, sign, normalize)
+        def read(states: range, chosen: Array | None = None) -> Block:
+            (ends, slack), count = self.walk(self.lister, states, settings, chosen, out), int(state_ptr[len(states)])
             rows = Rows(ptr[: count + 1], successors[: ptr[count]], chances[: ptr[count]], self.n_events, NO_NUMBERS)
             storage = Storage(
-                state_ptr[: stop - first + 1], rewards[:count], NO_INDICES, rows, ends, slack, errors[:count]
+                state_ptr[: len(states) + 1], rewards[:count], NO_INDICES, rows, ends, slack, errors[:count]
             )
-            return Block(first, storage, actions[:count])
+            return Block(states.start, storage, actions[:count])
 
         return read
 
-    def diagnose(self, state: Any, action: int, params: Any, sign: float, normalize: bool) -> ModelError:
-        """Say what is wrong with a pair. Action -1 means that all rewards are -inf, and -2 that the policy has none."""
-        word, total = "reward" if sign > 0 else "cost", 0.0
-        if action == -2:
+    def diagnose(self, number: int, action: int, params: Any, sign: float, normalize: bool) -> ModelError:
+        """Say what is wrong with a pair. `action` may also be one of the faults of a whole state."""
+        state, word, total = self.states[number], "reward" if sign > 0 else "cost", 0.0
+        if action == outcomes.NONE_CHOSEN:
             return ModelError(f"state {state!r}: the policy takes no action, though there is one; give it")
-        if action < 0:
+        if action == outcomes.ALL_BARRED:
             return ModelError(
                 f"state {state!r}: every action has a {word} of {-sign * math.inf}, which marks it absent; give one a "
                 "finite value, or give all probability 0 to make the state terminal"
@@ -283,87 +297,3 @@ class Stage:
             f"{pair}: the probabilities of the events sum to {total:.9g}, not 1; mend them, or pass "
             "normalize=True to rescale them"
         )
-
-
-def _lister(outcome: Kernel, digits_of: Kernel, sizes: tuple[int, ...], n_actions: int, n_events: int) -> Kernel:
-    tolerance, share = ROW_SUM_TOLERANCE + n_events * 2 * UNIT, 1.01 * (2 * n_events + 2) * UNIT
-
-    def list_outcomes(
-        params: Any,
-        sign: float,
-        normalize: bool,
-        chosen: Array,
-        first: int,
-        stop: int,
-        state_ptr: Array,
-        actions: Array,
-        rewards: Array,
-        errors: Array,
-        ptr: Array,
-        successors: Array,
-        chances: Array,
-        place: Array,
-    ) -> tuple[int, bool, float]:
-        """Return the number of pairs, or -1 at a fault in `place`; whether any can end; and the rewards' slack."""
-        pair, at, ends, slack = 0, 0, False, 0.0
-        state_ptr[0] = ptr[0] = 0
-        for state in range(first, stop):
-            digits, barred, before = digits_of(state), False, pair
-            lowest = np.int64(chosen[state]) if len(chosen) else n_actions
-            # A chosen action comes first. If it is absent, the state must be terminal.
-            for turn in range(-1 if lowest < n_actions else 0, n_actions):
-                action = lowest if turn < 0 else turn
-                place[0], place[1] = state, action
-                start, last, total, paid, size, sound, varies, usual, mass = (
-                    at,
-                    -1,
-                    0.0,
-                    0.0,
-                    0.0,
-                    True,
-                    False,
-                    0.0,
-                    0.0,
-                )
-                for event in range(n_events):
-                    chance, to, inside, reward, done = outcome(digits, action, event, params)
-                    if chance == 0:
-                        continue
-                    reward *= sign
-                    if reward == -np.inf:
-                        barred, total, sound = True, 0.0, True
-                        break
-                    successor = int(done)
-                    for axis in range(len(sizes)):
-                        successor = successor * sizes[axis] + to[axis]
-                    successor *= inside
-                    # Neighbouring repeats are merged.
-                    mass, at = mass * (successor == last) + chance, at + (successor != last)
-                    successors[np.uint64(at - 1)], chances[np.uint64(at - 1)] = successor, mass
-                    varies |= (reward != usual) & (last >= 0)
-                    total, paid, size = total + chance, paid + chance * reward, size + abs(chance * reward)
-                    last, usual, sound, ends = successor, reward, sound & inside & (chance > 0), ends | done
-                if total == 0 and sound:
-                    at = start
-                    continue
-                if not (sound and size < np.inf and (total < np.inf if normalize else abs(total - 1) <= tolerance)):
-                    return -1, ends, slack
-                for entry in range(start, at if total != 1 else 0):
-                    chances[entry] /= total
-                actions[pair], rewards[pair] = action, paid / total if varies else usual
-                errors[pair] = share * size / total + TINY if varies else 0.0
-                slack = max(slack, errors[pair] - share * abs(rewards[pair]))
-                pair += 1
-                ptr[pair] = at
-                if turn < 0:
-                    break
-                if len(chosen):
-                    place[1] = lowest if lowest < n_actions else -2
-                    return -1, ends, slack
-            if pair == before and barred:
-                place[1] = -1
-                return -1, ends, slack
-            state_ptr[state - first + 1], ends = pair, ends | (pair == before)
-        return pair, ends, slack
-
-    return list_outcomes

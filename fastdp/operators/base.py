@@ -16,6 +16,7 @@ from fastdp.kernels.accurate import UNIT, row_error
 from fastdp.kernels.jit import Array
 
 Vector = Any
+CALL_WORK = 100_000  # entries that could be backed up in the time that Python takes over one step
 
 
 class Backups(NamedTuple):
@@ -61,7 +62,11 @@ class Operator(ABC):
     def backup(self, values: Vector) -> Backups: ...
 
     def backup_zeros(self) -> Backups:
-        return self.backup(self.vector(np.zeros(self.n_states)))
+        return self.backup(self.zeros())
+
+    def worth_nothing(self) -> bool:
+        """Whether the best reward of every state is 0, and so every value."""
+        return not self.backup_zeros().extents.any()
 
     def iterate(self, values: Vector, sweeps: int, enough: float) -> Backups:
         """Back up `sweeps` times, or until the residual is at most `enough`."""
@@ -111,14 +116,21 @@ class Operator(ABC):
         return None
 
     @abstractmethod
+    def zeros(self) -> Vector: ...
+
+    @abstractmethod
     def combine(self, a: float, x: Vector, b: float, y: Vector, out: Vector = None) -> tuple[Vector, float]:
         """Return `a * x + b * y`, in `out` if given, and its largest size."""
 
     @abstractmethod
     def dot(self, x: Vector, y: Vector) -> float: ...
 
+    @abstractmethod
+    def extent(self, old: Vector, new: Vector) -> Array:
+        """Return one row of `Backups.extents`."""
+
     def vector(self, values: Array) -> Vector:
-        """Bring in a NumPy array over the model's states."""
+        """Bring in a NumPy array over the states that this process holds."""
         return values
 
     def array(self, values: Vector) -> Array:

@@ -1,64 +1,80 @@
-"""The operator of a stored model on a GPU. It uses only array calls, so it also runs on NumPy and SciPy."""
+"""Operators on a GPU. They use only a `Device`'s calls, so they also run on NumPy and SciPy."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import copy
-from types import ModuleType
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
-from fastdp.errors import DeviceError
 from fastdp.kernels.jit import NONE, Array
+from fastdp.model.dynamics import Dynamics
 from fastdp.model.inputs import check_size
+from fastdp.model.stage import Stage
 from fastdp.model.storage import Storage
-from fastdp.operators.base import Backups, Operator, Vector
+from fastdp.operators.base import CALL_WORK, Backups, Operator, Vector
+from fastdp.operators.cuda import Device
+from fastdp.operators.free import Passed, StagedOperator
 from fastdp.operators.stored import StoredOperator
 
 
-class Device(NamedTuple):
-    name: str
-    arrays: ModuleType
-    sparse: ModuleType
+class DeviceOperator(Operator):
+    """Vector arithmetic in the device's memory."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._xp = device, device.arrays
+
+    def zeros(self) -> Vector:
+        return self._xp.zeros(self.n_states)
+
+    def combine(self, a: float, x: Vector, b: float, y: Vector, out: Vector = None) -> tuple[Vector, float]:
+        with np.errstate(all="ignore"):
+            out = self._xp.add(a * x, b * y, out=out)
+        return out, float(self._xp.abs(out).max())
+
+    def dot(self, x: Vector, y: Vector) -> float:
+        return float(x @ y)
+
+    def extent(self, old: Vector, new: Vector) -> Array:
+        change = new - old
+        return self.array(self._xp.stack([change.min(), change.max(), new.min(), new.max()])) * [[-1, 1, -1, 1]]
+
+    def vector(self, values: Array) -> Vector:
+        return self._xp.asarray(values)
+
+    def array(self, values: Vector) -> Array:
+        return values if isinstance(values, np.ndarray) else values.get()
 
 
-def cuda() -> Device:
-    try:
-        import cupy
-        import cupyx.scipy.sparse
-    except ImportError as error:
-        raise DeviceError(
-            f'device="cuda" needs CuPy ({error}); install it with pip install ".[gpu]" in fastdp\'s folder'
-        ) from None
-    try:
-        return Device(f"cuda:{cupy.cuda.runtime.getDevice()}", cupy, cupyx.scipy.sparse)
-    except RuntimeError as error:
-        raise DeviceError(
-            f'CuPy finds no GPU that it can use ({error}); check nvidia-smi, or use device="cpu"'
-        ) from None
+class DeviceFreeOperator(StagedOperator, DeviceOperator):
+    """Runs the CPU's loop over the user's function, with a worker for each of many states at once."""
 
+    def __init__(self, model: Dynamics, device: Device, policy: Array | None) -> None:
+        model.check_limits()
+        DeviceOperator.__init__(self, device)
+        self.n_states, self._params = model.n_states, self._uploaded(model.params)
+        StagedOperator.__init__(self, model, self._uploaded(policy))
 
-@contextmanager
-def on_device(host: StoredOperator, name: str) -> Iterator[Operator]:
-    """Give the operator for "cpu" or "cuda". The transitions stay on a GPU for as long as their model lives."""
-    if name == "cpu":
-        yield host
-        return
-    if name != "cuda":
-        raise ValueError(f'device is {name!r}; give "cpu" or "cuda"')
-    if not isinstance(host, StoredOperator):
-        raise DeviceError("a matrix-free model is solved only on the CPU; pass model.to_mdp() to store it")
-    device = cuda()
-    try:
-        if device.name not in host.analysis:
-            host.analysis[device.name] = Transitions(host.storage, device)
-        yield DeviceOperator(host, device, host.analysis[device.name])
-    except MemoryError as error:
-        raise DeviceError(
-            f'the GPU has too little free memory for this model ({error}); free some, or use device="cpu"'
-        ) from None
+    def _uploaded(self, given: Any) -> Any:
+        if isinstance(given, tuple):
+            return getattr(given, "_make", tuple)(map(self._uploaded, given))
+        return self.vector(given) if isinstance(given, np.ndarray) else given
+
+    def _walk(self, stage: Stage, values: Vector, paid: bool) -> Passed:
+        xp, settings, workers = self._xp, self.model.settings, min(stage.n_states, self._device.workers)
+        numbers, indices, table = np.empty(0), np.empty(0, np.uint32), np.empty((0, 0))
+        example = 0, table, 0, 0, *settings, indices, (numbers, 0.0, 0.0, table, numbers, indices)
+        stage.backer.compile(signature := tuple(map(numba.typeof, example)))
+        run = stage.remember(
+            f"{self._device.name} {signature}", lambda: self._device.load(stage.backer.overloads[signature])
+        )
+        chosen, rule = self._chosen(stage), self._table(stage)
+        chosen, rule = xp.empty(0, np.uint32) if chosen is None else chosen, xp.empty((0, 0)) if rule is None else rule
+        out, choice, reports = xp.empty(stage.n_states), xp.empty(stage.n_states, np.uint32), xp.zeros((workers, 5))
+        sink = values, float(paid), self.tie_share, rule, out, choice
+        run(workers, reports, 0, stage.n_states, self._params, *settings[1:], chosen, sink)
+        return Passed(out, choice, *stage.facts(reports, settings))
 
 
 class Group(NamedTuple):
@@ -95,13 +111,19 @@ class Transitions:
             self.groups.append(Group(states, pairs, self.pair_row[pairs]))
 
 
-class DeviceOperator(Operator):
+class DeviceStoredOperator(DeviceOperator):
     """A choice is kept as the groups' tables of action values, and only worked out when it is needed."""
 
-    def __init__(self, host: StoredOperator, device: Device, transitions: Transitions) -> None:
+    def __init__(self, host: StoredOperator, device: Device) -> None:
+        """The transitions stay on the device for as long as their model lives."""
+        super().__init__(device)
+        if device.name not in host.analysis:
+            host.analysis[device.name] = Transitions(host.storage, device)
+        transitions = host.analysis[device.name]
         self.n_states, self.n_pairs, self.discount, self.ends = host.n_states, host.n_pairs, host.discount, host.ends
-        self.width, self.slack, self.work, self.one_action = host.width, host.slack, host.work, host.one_action
-        self._host, self._device, self._xp, self._transitions = host, device, device.arrays, transitions
+        self.width, self.slack, self.one_action = host.width, host.slack, host.one_action
+        self.work = host.work + CALL_WORK
+        self.host, self._transitions = host, transitions
         self._rewards = self._xp.concatenate([self.vector(host.storage.rewards), self._xp.zeros(1)])
         self._matrix, self._groups = transitions.matrix, transitions.groups
         self._tables = [self._rewards[group.pairs] for group in self._groups]
@@ -112,9 +134,7 @@ class DeviceOperator(Operator):
         for group, rewards in zip(self._groups, self._tables, strict=True):
             tables.append(expected[group.rows] + rewards)
             out[group.states] = tables[-1].max(axis=0) if len(rewards) > 1 else tables[-1][0]
-        change = out - values
-        extent = self.array(xp.stack([change.min(), change.max(), out.min(), out.max()])) * [[-1, 1, -1, 1]]
-        return Backups(out, (out, tables), extent)
+        return Backups(out, (out, tables), self.extent(values, out))
 
     def _chosen(self, choice: Any) -> Vector:
         xp, (best, tables) = self._xp, choice
@@ -123,36 +143,22 @@ class DeviceOperator(Operator):
             pairs[group.states] = xp.where(table >= bar[group.states], group.pairs, self.n_pairs).min(axis=0)
         return pairs
 
-    def restrict(self, choice: Any) -> DeviceOperator:
+    def restrict(self, choice: Any) -> DeviceStoredOperator:
         if self.one_action:
             return self
         policy, pairs = copy(self), self._chosen(choice)
         rows = self._transitions.pair_row[pairs]
-        if not self._host.storage.shared:
+        if not self.host.storage.shared:
             policy._matrix, rows = self._matrix[rows], slice(None)
         policy._groups, policy._tables = [Group(slice(None), pairs[None], (None, rows))], [self._rewards[pairs][None]]
-        policy.one_action, policy.work = True, policy._matrix.nnz + 4 * self.n_states
+        policy.one_action, policy.work = True, policy._matrix.nnz + 4 * self.n_states + CALL_WORK
         return policy
 
-    def recentre(self, values: Array, reach: float) -> DeviceOperator:
-        return DeviceOperator(self._host.recentre(values, reach), self._device, self._transitions)
+    def recentre(self, values: Array, reach: float) -> DeviceStoredOperator:
+        return DeviceStoredOperator(self.host.recentre(values, reach), self._device)
 
     def expect(self, values: Vector) -> Vector:
         return (self._matrix @ values)[self._groups[0].rows][0]
-
-    def combine(self, a: float, x: Vector, b: float, y: Vector, out: Vector = None) -> tuple[Vector, float]:
-        with np.errstate(all="ignore"):
-            out = self._xp.add(a * x, b * y, out=out)
-        return out, float(self._xp.abs(out).max())
-
-    def dot(self, x: Vector, y: Vector) -> float:
-        return float(x @ y)
-
-    def vector(self, values: Array) -> Vector:
-        return self._xp.asarray(values)
-
-    def array(self, values: Vector) -> Array:
-        return values if isinstance(values, np.ndarray) else values.get()
 
     def pairs(self, choice: Any) -> Array:
         pairs = self.array(self._chosen(choice))

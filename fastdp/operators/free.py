@@ -1,63 +1,137 @@
-"""The operator of a `Dynamics` that is not stored. Each backup lists the outcomes again, a block at a time."""
+"""The operator of a `Dynamics` that is not stored. Each backup calls the user's functions again."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastdp.errors import ModelError
 from fastdp.kernels import bellman
-from fastdp.kernels.jit import Array, all_threads
+from fastdp.kernels.jit import NONE, Array, all_threads
 from fastdp.model.dynamics import COMFORTABLE, Dynamics
 from fastdp.model.stage import Block, Stage
-from fastdp.operators.base import Backups, Operator
+from fastdp.operators.base import CALL_WORK, Backups, Operator, Vector
 from fastdp.operators.host import HostOperator
 from fastdp.threads import share_out
 
 KEPT_BYTES = 0.7 * COMFORTABLE  # of blocks that are listed once and kept
+EVENT_WORK = 4  # entries of a stored backup that take as long as one call of the user's function
 
 
-class FreeOperator(HostOperator):
-    """A choice is each state's action. `policy` is such a choice, or a (states, actions) table of probabilities."""
+class Passed(NamedTuple):
+    """The values before one stage, from those after it."""
+
+    values: Vector
+    choice: Vector
+    ends: bool
+    slack: float
+
+
+class StagedOperator(Operator):
+    """Backs up through a model's stages, last first. A choice is each state's action.
+
+    `policy` is such a choice, or a (states, actions) table of probabilities.
+    """
 
     can_recentre = False
 
-    def __init__(self, model: Dynamics, threads: int | None, policy: Any = None) -> None:
-        super().__init__(model.n_states, threads)
+    def __init__(self, model: Dynamics, policy: Vector) -> None:
         self.model, self.discount, self.n_pairs = model, model.discount, model.n_states * model.n_actions
+        mixed = policy is not None and policy.ndim == 2
         # A mean reward is right to as many roundings of itself as there are events, which the width must cover too.
-        self.width = 3 * sum(stage.n_events for stage in model.stages) + 2 * model.n_actions * (np.ndim(policy) == 2)
+        self.width = 3 * sum(stage.n_events for stage in model.stages) + 2 * model.n_actions * mixed
         self.ends, self.slack = True, 0.0  # until a backup has seen every state
+        self._follow(policy)
+
+    def _follow(self, policy: Vector) -> None:
+        self._policy, self.one_action = policy, policy is not None
+        self.work = CALL_WORK + sum(self._work(stage) for stage in self.model.stages)
+
+    def _work(self, stage: Stage) -> int:
+        return stage.n_states * (stage.n_actions if self._chosen(stage) is None else 1) * (stage.n_events + 2)
+
+    def _chosen(self, stage: Stage) -> Vector:
+        return self._policy if self.one_action and self._policy.ndim == 1 and stage.kind != "chance" else None
+
+    def _table(self, stage: Stage) -> Vector:
+        return self._policy if self.one_action and self._policy.ndim == 2 and stage.kind != "chance" else None
+
+    def _states(self, stage: Stage) -> range:
+        """Those that this process backs up."""
+        return range(stage.n_states)
+
+    def restrict(self, choice: Vector) -> Self:
+        if self.one_action:
+            return self
+        policy = copy(self)
+        policy._follow(choice)
+        return policy
+
+    def backup(self, values: Vector) -> Backups:
+        new, choice = self._through(self.model.stages, values * self.discount, paid=True)
+        return Backups(new, choice, self.extent(values, new))
+
+    def expect(self, values: Vector) -> Vector:
+        return self._through(self.model.stages, values, paid=False)[0]
+
+    def _through(self, stages: list[Stage], values: Vector, paid: bool) -> tuple[Vector, Vector]:
+        choice, slack = None, 0.0
+        for stage in reversed(stages):
+            values, choice, ends, doubt = self._pass(stage, values, paid)
+            self.ends, slack = self.ends if stage.kind == "chance" else ends, slack + doubt
+        self.slack = max(self.slack, slack) if paid else self.slack
+        return values, choice
+
+    def _pass(self, stage: Stage, values: Vector, paid: bool) -> Passed:
+        passed, table, states = self._walk(stage, values, paid), self._table(stage), self._states(stage)
+        if stage.kind == "chance" and len(states):
+            if passed.ends:
+                raise stage.diagnose(states[int(passed.choice.argmax())], 0, *self.model.settings)
+            return passed._replace(slack=passed.slack + 2 * self.row_error * float(abs(passed.values).max()))
+        if table is not None:  # the choice counts the present actions that have weight
+            stray = (passed.choice != NONE) & (passed.choice < (table > 0).sum(axis=1).clip(1, None))
+            if stray.any():
+                raise ModelError(
+                    f"state {stage.states[states[int(stray.argmax())]]!r}: the policy has no weight, or some on an "
+                    "action that is absent; give all to the others"
+                )
+        return passed
+
+    @abstractmethod
+    def _walk(self, stage: Stage, values: Vector, paid: bool) -> Passed: ...
+
+
+class FreeOperator(StagedOperator, HostOperator):
+    """On the CPU. Chances, and a policy's pairs, are listed and kept while there is room."""
+
+    def __init__(self, model: Dynamics, threads: int | None, policy: Any = None) -> None:
+        HostOperator.__init__(self, model.n_states, threads, len(self._states(model.stages[0])))
         self._sizes = {stage: model.sampled_size(stage) for stage in model.stages}
         self._room, self._kept = KEPT_BYTES, dict[Stage, list[Block]]()
         self._of_policy = dict[Stage, list[Block]]()
-        for stage in model.stages[1:]:
-            self._keep_if_small(stage, None)
-        self._follow(policy)
+        StagedOperator.__init__(self, model, policy)
 
     def _follow(self, policy: Any) -> None:
-        self._chosen: Array | None = policy if np.ndim(policy) == 1 else None
-        self._table: Array | None = policy if np.ndim(policy) == 2 else None
-        self.one_action, first = policy is not None, self.model.stages[0]
-        self._keep_if_small(first, self._chosen)
-        share = {first: first.n_actions if self._chosen is None else 1}
-        self.work = sum(
-            stage.n_states * share.get(stage, 1) * (stage.n_events + 2) * (1 if stage in self._kept else 8)
-            for stage in self.model.stages
-        )
+        self._policy, self.one_action = policy, policy is not None
+        for stage in reversed(self.model.stages):
+            (pairs, entries), chosen = self._sizes[stage], self._chosen(stage)
+            size = self._most_states(stage) * (28 * pairs + 12 * entries) / (1 if chosen is None else max(pairs, 1))
+            if stage not in self._kept and size <= self._room and (chosen is not None or stage.kind == "chance"):
+                self._kept[stage] = self.model.map_blocks(stage, Block.copy, self.threads, chosen, self._states(stage))
+                self._room -= size
+        super()._follow(policy)
 
-    def _keep_if_small(self, stage: Stage, chosen: Array | None) -> None:
-        pairs, entries = self._sizes[stage]
-        size = stage.n_states * (28 * pairs + 12 * entries) / (1 if chosen is None else max(pairs, 1))
-        if size <= self._room and (chosen is not None or stage.kind == "chance"):
-            self._kept[stage], self._room = (
-                self.model.map_blocks(stage, Block.copy, self.threads, chosen),
-                self._room - size,
-            )
+    def _most_states(self, stage: Stage) -> int:
+        """That any one process backs up."""
+        return stage.n_states
 
-    def restrict(self, choice: Array) -> Operator:
+    def _work(self, stage: Stage) -> int:
+        return super()._work(stage) * (1 if stage in self._kept else EVENT_WORK)
+
+    def restrict(self, choice: Array) -> Self:
         if self.one_action:
             return self
         self._of_policy.clear()  # the last policy's blocks go before the next are made
@@ -67,76 +141,37 @@ class FreeOperator(HostOperator):
         policy._follow(choice)
         return policy
 
-    def backup(self, values: Array) -> Backups:
-        new, choice = self._through(self.model.stages, values * self.discount, paid=True)
-        return Backups(new, choice, self.extent(values, new))
-
-    def expect(self, values: Array) -> Array:
-        return self._through(self.model.stages, values, paid=False)[0]
-
     def after_decision(self, values: Array) -> Array:
         """Return what the first stage's successors are worth."""
         values = self._through(self.model.stages[1:], values * self.discount, paid=True)[0]
         return np.append(values, np.zeros_like(values))
 
-    def _through(self, stages: list[Stage], values: Array, paid: bool) -> tuple[Array, Any]:
-        choice, slack = None, 0.0
-        for stage in reversed(stages):
-            values, choice, ends, doubt = self._stage(stage, values, paid)
-            if stage.kind == "chance":
-                if ends:
-                    raise stage.diagnose(
-                        stage.states[int(choice.argmax())], 0, self.model.params, self.model.sign, self.model.normalize
-                    )
-                doubt += 2 * self.row_error * float(np.abs(values).max())
-            else:
-                self.ends = ends
-            slack += doubt
-        self.slack = max(self.slack, slack) if paid else self.slack
-        return values, choice
+    def _walk(self, stage: Stage, values: Array, paid: bool) -> Passed:
+        states, chosen, table = self._states(stage), self._chosen(stage), self._table(stage)
+        out, choice = np.empty(len(states)), np.empty(len(states), np.uint32)
 
-    def _stage(self, stage: Stage, values: Array, paid: bool) -> tuple[Array, Array, bool, float]:
-        out, choice, first_stage = np.empty(stage.n_states), np.empty(stage.n_states, np.uint32), stage.kind != "chance"
-        if stage.kind == "step":
-            values = np.append(values, np.zeros_like(values))  # an ending is worth 0
+        def call(some: range) -> tuple[bool, float]:
+            here = slice(some.start - states.start, some.stop - states.start)
+            rule = np.empty((0, 0)) if table is None else table[here]
+            sink = values, float(paid), self.tie_share, rule, out[here], choice[here]
+            return stage.walk(stage.backer, some, self.model.settings, None if chosen is None else chosen[here], sink)
 
-        def use(block: Block) -> tuple[bool, float]:
-            part, here = block.storage, slice(block.first, block.first + block.storage.n_states)
-            if first_stage and self._table is not None:
-                out[here], slack = _mixed(block, self._table[here], values, paid)
-                return part.ends, slack
-            bellman.backup_block(
-                part.state_ptr,
-                part.rewards,
-                float(paid),
-                *part.rows.arrays,
-                block.actions,
-                self.tie_share,
-                values,
-                out[here],
-                choice[here],
-            )
+        def look_up(block: Block) -> tuple[bool, float]:
+            part, first = block.storage, block.first - states.start
+            listed = part.state_ptr, part.rewards, float(paid), *part.rows.arrays, block.actions
+            here = slice(first, first + part.n_states)
+            bellman.backup_block(*listed, self.tie_share, values, out[here], choice[here])
             return part.ends, part.slack
 
+        threads = self.threads or all_threads()
         if stage in self._kept:
-            facts = share_out(self._kept[stage], lambda: use, self.threads or all_threads())
+            if stage.kind == "step" and any(block.storage.ends for block in self._kept[stage]):
+                values = self._with_endings(values)
+            facts = share_out(self._kept[stage], lambda: look_up, threads)
         else:
-            facts = self.model.map_blocks(stage, use, self.threads, self._chosen if first_stage else None)
-        return out, choice, any(ends for ends, _ in facts), max(slack for _, slack in facts)
+            facts = share_out(stage.blocks(states, chosen), lambda: call, threads)
+        return Passed(out, choice, any(ends for ends, _ in facts), max((slack for _, slack in facts), default=0.0))
 
-
-def _mixed(block: Block, table: Array, values: Array, paid: bool) -> tuple[Array, float]:
-    part, states = block.storage, block.storage.pair_states()
-    weights = table[states, block.actions]
-    stray = np.bincount(states[weights > 0], minlength=len(table)) < np.maximum(np.count_nonzero(table, axis=1), 1)
-    if (stray := stray & (np.diff(part.state_ptr) > 0)).any():
-        raise ModelError(
-            f"state number {block.first + stray.argmax()}: the policy has no weight, or some on an action "
-            "that is absent; give all to the others"
-        )
-    terms = weights * (part.rewards * paid + part.rows.matrix(len(values)) @ values)
-    totals = np.maximum(np.bincount(states, weights, len(table)), 0.5)
-    doubt = part.slack + (part.rows.error + 1e-15 * table.shape[1]) * np.bincount(
-        states, weights * np.abs(part.rewards)
-    ).max(initial=0)
-    return np.bincount(states, terms, len(table)) / totals, float(doubt)
+    def _with_endings(self, values: Array) -> Array:
+        """An ending is worth 0."""
+        return values if len(values) > self.n_states else np.append(values, np.zeros_like(values))

@@ -45,6 +45,11 @@ class ReorderedOperator(StoredOperator):
     def array(self, values: Array) -> Array:
         return values.take(self.rank)
 
+    def restrict(self, choice: Array) -> StoredOperator:
+        if (policy := super().restrict(choice)) is not self:
+            policy.array = self.array  # type: ignore[method-assign]
+        return policy
+
     def pairs(self, choice: Array) -> Array:
         first = self._model_ptr
         return np.where(first[1:] > first[:-1], first[:-1] + self.array(choice - self.storage.state_ptr[:-1]), NONE)

@@ -49,9 +49,7 @@ class StoredOperator(HostOperator):
         return self.n_pairs * int(np.diff(storage.rows.ptr).min()) <= limit and storage.spelt_out_entries <= limit
 
     def worth_nothing(self) -> bool:
-        """Whether the best reward of every state is 0, and so every value."""
-        rewards = self.storage.rewards
-        return rewards.max(initial=0) == 0 and not self.backup_zeros().extents.any()
+        return self.storage.rewards.max(initial=0) == 0 and super().worth_nothing()
 
     def backup(self, values: Array) -> Backups:
         if self.one_action and not self.storage.shared:

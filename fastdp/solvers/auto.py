@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastdp.kernels.jit import NONE, Array
-from fastdp.operators.base import Backups, Operator, Vector
+from fastdp.operators.base import CALL_WORK, Backups, Operator, Vector
 from fastdp.operators.ordering import ReorderedOperator, has_goal, in_flow_order, in_value_order, is_scattered
 from fastdp.operators.stored import StoredOperator
-from fastdp.solvers.linear import CALL_WORK, Evaluator, rate_of_fall
+from fastdp.solvers.linear import Evaluator, rate_of_fall
 from fastdp.solvers.policy_iteration import modified_policy_iteration
 from fastdp.solvers.run import Run, Step
 

@@ -16,7 +16,8 @@ from fastdp.model.policies import actions_of, read_policy
 from fastdp.model.targets import hits_and_misses, read_states
 from fastdp.operators.free import FreeOperator
 from fastdp.operators.graph import Graph
-from fastdp.solvers.facade import checked, make_run, report, thread_count
+from fastdp.solvers.facade import checked, make_run, report
+from fastdp.solvers.places import Place, thread_count
 from fastdp.solvers.solution import Plan, Scoring, Solution
 from fastdp.solvers.undiscounted.average import best_average, bias_of
 from fastdp.solvers.undiscounted.free import free_average, free_bias
@@ -54,7 +55,7 @@ def reach_probability(
     answer = answer._replace(
         values=sign * np.clip(sign * answer.values, 0, 1), error=min(answer.error, 1.0), loss=min(answer.loss, 1.0)
     )
-    solution = report(mdp, answer, run, Scoring(sign * hits, 1.0, sign))
+    solution = report(mdp, answer, run, Scoring(sign * hits, 1.0, sign), Place())
     return checked(replace(solution, method=f"auto ({solution.method})"), run)
 
 

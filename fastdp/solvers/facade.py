@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdp.errors import ModelError, NotConvergedError
-from fastdp.kernels.jit import NO_NUMBERS, NONE, Array, all_threads
+from fastdp.kernels.jit import NO_NUMBERS, NONE, Array
+from fastdp.model.fingerprint import checksum
 from fastdp.model.inputs import integers, optional_count, optional_number
 from fastdp.model.listing import as_mdp, as_model
 from fastdp.model.mdp import MDP
-from fastdp.model.policies import Policy, actions_of, read_free_policy, read_policy, read_values
+from fastdp.model.policies import Policy, actions_of, read_any_policy, read_values
 from fastdp.model.targets import hits_and_misses, read_states
-from fastdp.operators.device import on_device
-from fastdp.operators.free import FreeOperator
 from fastdp.operators.graph import Graph
 from fastdp.operators.smooth import SmoothOperator
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.auto import auto
+from fastdp.solvers.checkpoint import Checkpoint
 from fastdp.solvers.gauss_seidel import gauss_seidel
 from fastdp.solvers.greedy import backup_with_infinities
+from fastdp.solvers.places import Place, placed
 from fastdp.solvers.policy_iteration import modified_policy_iteration, policy_iteration
 from fastdp.solvers.run import Answer, Goal, Method, Run
 from fastdp.solvers.scales import resolve_small
@@ -55,11 +56,14 @@ def solve(
     device: str = "cpu",
     until: Any = None,
     logit_scale: float | None = None,
+    comm: Any = None,
+    gather: bool = True,
+    checkpoint: Any = None,
 ) -> Solution:
     """Find the optimal values and policy, with a true bound on the error. At discount 1 they are total rewards.
 
     Args:
-        mdp: An `MDP`, or any object with `nS`, `nA`, `gamma` and the table `P`.
+        mdp: An `MDP`, a `Dynamics`, or any object with `nS`, `nA`, `gamma` and the table `P`.
         tol: The largest `error_bound` to accept. By default the aim is 1e-6 * min(1, max |V|); 0 asks for
             the best that can be proved.
         method: "auto", "value_iteration", "gauss_seidel", "policy_iteration" or "modified_policy_iteration".
@@ -76,20 +80,19 @@ def solve(
         until: A target, as a mask, some states or a function of the state. The values are then the best totals,
             without a discount, over the policies that surely reach it.
         logit_scale: Replaces the best Q by `logit_scale * log(sum(exp(Q / logit_scale)))`, below discount 1.
+        comm: An MPI communicator, such as `MPI.COMM_WORLD`, among whose ranks the states are split. All must call.
+        gather: With `comm`, whether every rank gets the whole answer, or only its own block.
+        checkpoint: A file in which the run is saved from time to time, and from which it goes on if that exists.
 
     Raises:
         NotConvergedError: A cap was hit, or rounding puts the tolerance out of reach. It carries the solution so far.
     """
-    run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress)
-    mdp = with_discount(mdp, discount, until is not None or logit_scale is not None)
-    if until is not None and discount not in (None, 1):
-        raise ValueError("until= adds rewards up without a discount; drop discount=")
-    if logit_scale is not None and not 0 < (optional_number(logit_scale, "logit_scale") or 0) < math.inf:
-        raise ValueError(f"logit_scale is {logit_scale!r}; give a finite number above 0, or None")
-    if logit_scale is not None and (until is not None or mdp.discount == 1):
-        raise ModelError("logit_scale= needs a discount below 1, and no until=")
-    target = None if until is None else read_states(mdp, until, "until")
-    return _prove(Task(mdp, None, initial, threads, device, target, logit_scale), run, method, order)
+    with placed(mdp, threads, device, comm, gather) as place:
+        run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress if place.leads else False)
+        if logit_scale is not None and not 0 < (optional_number(logit_scale, "logit_scale") or 0) < math.inf:
+            raise ValueError(f"logit_scale is {logit_scale!r}; give a finite number above 0, or None")
+        task = _task(mdp, place, discount, until, logit_scale)._replace(initial=initial)
+        return _prove(_resumed(task, run, mdp, checkpoint), run, method, order)
 
 
 def evaluate(
@@ -109,18 +112,20 @@ def evaluate(
     order: Any = None,
     device: str = "cpu",
     until: Any = None,
+    comm: Any = None,
+    gather: bool = True,
+    checkpoint: Any = None,
 ) -> Solution:
     """Find the values of following `policy`, with a true bound on the error. It takes the options of `solve`.
 
     A policy is (S,) actions, (S, A) probabilities, a function or dict that gives either for a state, or a
     `Solution`. The result's `policy` is the action that each state is most likely to take.
     """
-    run, mdp = (
-        make_run(tol, rtol, max_iterations, seconds, keep_values, progress),
-        with_discount(mdp, discount, until is not None),
-    )
-    target = None if until is None else read_states(mdp, until, "until")
-    return _prove(Task(mdp, _followed(mdp, policy, target), initial, threads, device, target), run, method, order)
+    with placed(mdp, threads, device, comm, gather) as place:
+        run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress if place.leads else False)
+        task = _task(mdp, place, discount, until, None)
+        task = task._replace(policy=place.policy(task.mdp, policy, task.target), initial=initial)
+        return _prove(_resumed(task, run, mdp, checkpoint), run, method, order)
 
 
 def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = None) -> tuple[Array, Array]:
@@ -129,31 +134,15 @@ def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = N
     Without a `policy` the best action is taken. With one, its expectation is; and its likeliest action is returned.
     """
     mdp = as_model(mdp)
-    followed = None if policy is None else _followed(mdp, policy)
+    followed = None if policy is None else read_any_policy(mdp, policy)
     values = read_values(mdp, values, "values", (-np.inf, np.inf) if mdp.discount == 1 and isinstance(mdp, MDP) else ())
-    operator = operator_of(mdp, followed, threads)
+    operator = Place(threads).operator(mdp, followed)
     new, choice = (
         operator.backup(values)[:2]
         if np.isfinite(values).all()
         else backup_with_infinities(operator.storage, 1.0, values)
     )
     return mdp.sign * new + 0.0, actions_of(mdp, followed.pairs if followed else choice)
-
-
-def with_discount(model: Any, discount: float | None, needs_graph: bool) -> Any:
-    model = as_model(model, discount)
-    return as_mdp(model) if needs_graph or model.discount == 1 else model
-
-
-def _followed(mdp: Any, policy: Any, ignored: Array | None = None) -> Policy:
-    if isinstance(mdp, MDP):
-        return read_policy(mdp, policy, ignored=ignored)
-    array = read_free_policy(mdp, policy)
-    return (
-        Policy(array, None)
-        if array.ndim == 1
-        else Policy(np.where(array.any(axis=1), array.argmax(axis=1), NONE).astype(np.uint32), array)
-    )
 
 
 def make_run(
@@ -172,19 +161,53 @@ def make_run(
 class Task(NamedTuple):
     """What is to be solved: the model, or one policy of it."""
 
-    mdp: Any  # an `MDP`, or a `Dynamics` to be solved matrix-free
+    mdp: Any  # as its place has it
     policy: Policy | None = None
     initial: Any = None
-    threads: int | None = None
-    device: str = "cpu"
+    place: Place = Place()
     target: Array | None = None
     logit_scale: float | None = None
 
 
+def _task(given: Any, place: Place, discount: float | None, until: Any, logit_scale: float | None) -> Task:
+    if until is not None or logit_scale is not None:
+        place.refuse("until=" if logit_scale is None else "logit_scale=")
+    if until is not None and discount not in (None, 1):
+        raise ValueError("until= adds rewards up without a discount; drop discount=")
+    mdp = place.model(given, discount)
+    if mdp.discount == 1:
+        place.refuse("a model without a discount")
+    if logit_scale is not None and (until is not None or mdp.discount == 1):
+        raise ModelError("logit_scale= needs a discount below 1, and no until=")
+    if until is not None or logit_scale is not None or mdp.discount == 1:
+        mdp = as_mdp(mdp)
+    return Task(mdp, None, None, place, None if until is None else read_states(mdp, until, "until"), logit_scale)
+
+
+def _resumed(task: Task, run: Run, given: Any, path: Any) -> Task:
+    """Give the run its checkpoint, and start the task from what that holds."""
+    place, policy = task.place, task.policy
+    place.agree(**{"use of checkpoint=": path is None, "use of initial=": task.initial is None})
+    if path is None:
+        return task
+    if task.target is not None or task.mdp.discount == 1:
+        raise ValueError("checkpoint= is for discounted models and finite horizons; drop it")
+    names: dict[str, Any] = {"kind of problem": "discounted", "model": place.identity(given, task.mdp), "policy": None}
+    if policy:
+        weights = NO_NUMBERS if policy.weights is None else policy.weights[(policy.weights > 0) & (policy.weights < 1)]
+        names["policy"] = [
+            place.checksum(actions_of(place.held(task.mdp), policy.pairs)),
+            place.total(checksum(weights)),
+        ]
+    run.checkpoint = Checkpoint(path, place, names | {"logit_scale": task.logit_scale and float(task.logit_scale)})
+    saved = run.checkpoint.read()[1]
+    return task._replace(initial=task.mdp.sign * saved["values"]) if saved else task
+
+
 def plan(task: Task, run: Run, method: Method) -> Solution:
     """Run a method, and return its answer however good that is."""
-    mdp, policy = task.mdp, task.policy
-    scoring = Scoring(mdp.storage.rewards if isinstance(mdp, MDP) else NO_NUMBERS, mdp.discount, mdp.sign)
+    mdp, policy, run.largest = task.mdp, task.policy, task.place.largest
+    scoring = None
     if task.target is not None:
         hits, misses = hits_and_misses(mdp, task.target)
         scoring = Scoring(np.where(misses > 0, -np.inf, mdp.storage.rewards), 1.0, mdp.sign)
@@ -194,12 +217,18 @@ def plan(task: Task, run: Run, method: Method) -> Solution:
     if policy:
         pairs = policy.pairs if task.target is None else np.where(task.target, NONE, policy.pairs)
         answer = answer._replace(pairs=pairs, loss=0.0 if policy.weights is None else math.inf)
-    return replace(report(mdp, answer, run, scoring), logit_scale=task.logit_scale)
+    return replace(report(mdp, answer, run, scoring, task.place), logit_scale=task.logit_scale)
 
 
-def report(mdp: MDP, answer: Answer, run: Run, scoring: Scoring) -> Solution:
-    history, values = run.history(scoring.sign), answer.values if scoring.sign > 0 else 0.0 - answer.values
-    steps, actions = ", ".join(dict.fromkeys(history.step)), actions_of(mdp, answer.pairs)
+def report(mdp: Any, answer: Answer, run: Run, scoring: Scoring | None, place: Place) -> Solution:
+    """By default, Q-values are made of the model's own rewards and discount."""
+    sign, actions = scoring.sign if scoring else mdp.sign, actions_of(place.held(mdp), answer.pairs)
+    history, values = run.history(sign), answer.values if sign > 0 else 0.0 - answer.values
+    if history.values is not None:
+        history = replace(history, values=place.answer(mdp, history.values)[1])
+    mdp, values, actions = place.answer(mdp, values, actions)
+    scoring = scoring or Scoring(mdp.storage.rewards if isinstance(mdp, MDP) else NO_NUMBERS, mdp.discount, sign)
+    steps = ", ".join(dict.fromkeys(history.step))
     return Solution(mdp, values, actions, answer.error, answer.loss, run.iterations, steps, history, scoring)
 
 
@@ -209,37 +238,23 @@ def checked(solution: Solution, run: Run) -> Solution:
     return solution
 
 
-def thread_count(threads: int | None) -> int:
-    return min(optional_count(threads, "threads") or all_threads(), all_threads())
-
-
-def operator_of(mdp: Any, policy: Policy | None, threads: int | None) -> Any:
-    threads = thread_count(threads)
-    if not isinstance(mdp, MDP):
-        return FreeOperator(mdp, threads, policy and (policy.pairs if policy.weights is None else policy.weights))
-    if policy is None:
-        return StoredOperator(mdp.storage, mdp.discount, threads, analysis=mdp.analysis)
-    return StoredOperator(policy.chain(mdp.storage, threads), mdp.discount, threads, one_action=True)
-
-
 def _discounted(task: Task, run: Run, method: Method) -> Answer:
-    operator = operator_of(task.mdp, task.policy, task.threads)
-    start = None if task.initial is None else read_values(task.mdp, task.initial, "initial")
-    if task.logit_scale is not None:
-        _refuse_device(task, "logit_scale=")
-        smooth = SmoothOperator(operator, float(task.logit_scale))
-        answer = resolve_small(operator, run.solve(smooth, method, start), run, float(task.logit_scale))
-        return answer._replace(loss=answer.loss + 1.01 * smooth.entropy / (1 - smooth.discount))
-    if start is not None and not run.goal.tol and isinstance(operator, StoredOperator) and operator.worth_nothing():
+    place, scale = task.place, task.logit_scale and float(task.logit_scale)
+    start = None if task.initial is None else place.values(task.mdp, task.initial, "initial")
+    operator = place.operator(task.mdp, task.policy)
+    if start is not None and not (run.goal.tol or scale) and operator.worth_nothing():
         start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached
-    with on_device(operator, task.device) as placed:
-        answer = run.solve(placed, method, start)
-    return resolve_small(operator, answer, run) if isinstance(operator, StoredOperator) else answer
+    smooth = SmoothOperator(operator, scale) if scale else None
+    answer = run.solve(smooth or operator, method, start)
+    if run.checkpoint:
+        run.checkpoint.write({}, values=run.raw if run.failure else answer.values)
+    if isinstance(stored := getattr(operator, "host", operator), StoredOperator):
+        answer = resolve_small(stored, answer, run, scale)
+    return answer._replace(loss=answer.loss + 1.01 * smooth.entropy / (1 - smooth.discount)) if smooth else answer
 
 
 def _undiscounted(task: Task, run: Run, method: Method, *endings: Array) -> Answer:
-    _refuse_device(task, "a model without a discount")
-    mdp, policy, operator = task.mdp, task.policy, operator_of(task.mdp, task.policy, task.threads)
+    mdp, policy, operator = task.mdp, task.policy, task.place.operator(task.mdp, task.policy)
     graph = Graph(operator.storage, operator.threads)
     start = None if task.initial is None else read_values(mdp, task.initial, "initial", infinite=(-np.inf, np.inf))
 
@@ -259,15 +274,11 @@ def _undiscounted(task: Task, run: Run, method: Method, *endings: Array) -> Answ
     )
 
 
-def _refuse_device(task: Task, what: str) -> None:
-    if task.device != "cpu":
-        raise ValueError(f'{what} is solved only with device="cpu", not {task.device!r}')
-
-
 def _prove(task: Task, run: Run, name: str, order: Any) -> Solution:
     if not isinstance(name, str) or name not in METHODS:
         raise ValueError(f"there is no method {name!r}; choose among {', '.join(METHODS)}")
-    method = METHODS[name]
+    method, caps = METHODS[name], (run.max_iterations, run.seconds, run.most_iterations)
+    task.place.agree(method=name, tolerance=run.goal, **{"caps or keep_values": caps})
     if order is not None:
         if name not in ("auto", "gauss_seidel"):
             raise ValueError(f'order= has no meaning for {name}; use method="gauss_seidel"')

@@ -19,7 +19,7 @@ def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Arra
     """With an `order`, sweep exactly as a textbook does. Without, choose the order and the start."""
     if not isinstance(operator, StoredOperator):
         raise ModelError(
-            "Gauss-Seidel needs the model's rows stored in main memory, and no logit_scale; choose another method"
+            "Gauss-Seidel needs all the rows stored in one process's memory, and no logit_scale; choose another method"
         )
     if operator.discount == 1 and not len(order):
         order = np.arange(operator.n_states, dtype=np.uint32)

@@ -3,10 +3,9 @@
 import math
 
 from fastdp.kernels.accurate import TINY
-from fastdp.operators.base import Operator, Preconditioner, Vector
+from fastdp.operators.base import CALL_WORK, Operator, Preconditioner, Vector
 from fastdp.solvers.run import BATCH_WORK, Run
 
-CALL_WORK = 100_000  # entries that could be backed up in the time that Python takes over one step
 FIRST_GUESS = 40  # sweeps that a solve is taken to cost, until one has been made
 FACTOR_BUDGET = 500  # sweeps' worth of work that a first factorisation may take
 CYCLE, LONGEST_CYCLE = 30, 2000  # BiCGSTAB iterations between two looks at the true residual
@@ -67,6 +66,7 @@ class Evaluator:
             self._rate = min(rate_of_fall(earlier, residual, burst), policy.discount)
             if not residual > loose or self.run.out_of_time:
                 return values, True
+            self.run.offer(policy, values)
             if self.too_slow(residual, loose):
                 break
         return values, False
@@ -96,6 +96,7 @@ class Evaluator:
                 values = tried
             else:
                 residual, size = self._residual(policy, values)
+            self.run.offer(policy, values)
             if converged and not size < before / 2:
                 break  # what is left is rounding
             if not converged and self._escalate(policy, factors is not None):

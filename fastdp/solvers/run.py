@@ -19,6 +19,7 @@ from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
 from fastdp.operators.base import Backups, Operator, Vector
 from fastdp.solvers.bounds import Bounds, bound
+from fastdp.solvers.checkpoint import Checkpoint
 from fastdp.solvers.progress import ProgressBar
 from fastdp.solvers.solution import History
 
@@ -99,11 +100,13 @@ class Run:
         self._errors = np.empty(0)  # of the sweeps last looked at
         self._last = np.empty(0)  # the last iterate, where there is no discount
         self._parent: Run | None = None
+        self.largest: Callable[[float], float] = float  # over all the processes that run together
+        self.checkpoint: Checkpoint | None = None
 
     @property
     def out_of_time(self) -> bool:
         self.bar.tick()
-        return self.seconds is not None and time.perf_counter() - self._started >= self.seconds
+        return self.seconds is not None and self.largest(time.perf_counter() - self._started) >= self.seconds
 
     @property
     def recentred(self) -> bool:
@@ -124,7 +127,7 @@ class Run:
 
     def start(self, operator: Operator, values: Vector | None) -> Vector:
         """Note where the method starts: at `values`, or at zeros."""
-        values = operator.vector(np.zeros(operator.n_states)) if values is None else values
+        values = operator.zeros() if values is None else values
         if self._kept == []:
             self._kept.append(np.array(operator.array(values)))
         return values
@@ -154,13 +157,18 @@ class Run:
                     break
                 self._offset, self._offset_size = best.values, best.size
                 rest = operator.recentre(best.values, best.error)
-                answer = self._round(rest, method, rest.vector(np.zeros(rest.n_states)))
+                answer = self._round(rest, method, rest.zeros())
                 best, halved = min(best, answer, key=lambda one: one.error), answer.error < best.error / 2
                 if not (halved or self.capped):
                     if not best.error <= self.goal.limit(best.least_size):
                         self.fail(best.error)
                     break
         return best
+
+    def offer(self, operator: Operator, values: Vector) -> None:
+        """Save an iterate, if a checkpoint is due."""
+        if self.checkpoint and self.checkpoint.due():
+            self.checkpoint.write({}, values=self._whole(operator.array(values)))
 
     def fail(self, error: float) -> None:
         cap = f"{self.seconds} seconds" if self.iterations < self.max_iterations else f"{self.iterations:,} iterations"
@@ -226,6 +234,7 @@ class Run:
         for step in method(operator, start, self):
             bounds = self.look(step.operator, step.check.extents)
             self._record(step, bounds)
+            self.offer(step.operator, step.values)
             error, floor = bounds.error, bounds.floor
             # Rounding can hold a residual at about the floor, and moves values by about as much.
             stuck = error >= best and error * (1 - operator.discount) <= 8 * floor
@@ -254,7 +263,7 @@ class Run:
     def _answer(self, operator: Operator, check: Backups, bounds: Bounds) -> Answer:
         values, size = operator.array(check.values), bounds.size
         values = self._whole(values + bounds.shift if bounds.shift else values)
-        size = size if self._offset is None else float(np.abs(values).max())
+        size = size if self._offset is None else self.largest(float(np.abs(values).max(initial=0)))
         return Answer(values, operator.pairs(check.choice), bounds.error, bounds.loss, size)
 
     def _record(self, step: Step, bounds: Bounds) -> None:

@@ -19,12 +19,12 @@ from fastdp.model.dynamics import Dynamics
 from fastdp.model.inputs import check_count, optional_count
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
-from fastdp.model.policies import Policy, actions_of, check_table_size, read_choice, read_free_policy, read_policy
+from fastdp.model.policies import Policy, actions_of, check_table_size, read_any_policy, read_choice, read_policy
 from fastdp.model.sampled import SampledDynamics, label_of, words_of
 from fastdp.model.sampler import random_generator
 from fastdp.model.targets import first_start, read_start
-from fastdp.solvers.facade import thread_count
 from fastdp.solvers.horizon import HorizonSolution
+from fastdp.solvers.places import thread_count
 from fastdp.threads import share_out
 
 LONGEST = 1_000_000  # steps in an episode, by default
@@ -162,7 +162,7 @@ class _Player:
             if not mdp.numbers_like(policy.mdp):
                 raise ModelError("the plan is for a model that numbers its states or actions otherwise; solve this one")
             for row in policy.policy:
-                (read_policy if isinstance(mdp, MDP) else read_free_policy)(mdp, row)
+                (read_policy if isinstance(mdp, MDP) else read_any_policy)(mdp, row)
             self.plan = policy.policy
         elif isinstance(mdp, MDP):
             followed = read_policy(mdp, policy)
@@ -173,7 +173,7 @@ class _Player:
                 self.sums = followed.running_sums(mdp.storage)
         elif callable(policy) or isinstance(policy, Mapping):
             self._choose = policy if callable(policy) else policy.get
-        elif (array := read_free_policy(mdp, policy)).ndim == 1:
+        elif (array := read_any_policy(mdp, policy).rule).ndim == 1:
             self.plan = actions_of(mdp, array)[None]
         else:
             self._choose = lambda state: array[mdp.index(state)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from fastdp.errors import ModelError, extra
 from fastdp.kernels.accurate import UNIT
 from fastdp.kernels.jit import Array
 from fastdp.model.dynamics import Dynamics
+from fastdp.model.labels import Span
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import check_table_size
 from fastdp.model.stage import Block
@@ -47,6 +49,11 @@ class Plan:
     def _numbers(self) -> dict[str, Array]:
         raise NotImplementedError
 
+    @property
+    def block(self) -> range:
+        """The indices of the states that the arrays cover: all, unless MPI ranks solved with `gather=False`."""
+        return self.mdp.states.block if isinstance(self.mdp.states, Span) else range(self.mdp.n_states)
+
     def action(self, state: Any) -> Any:
         """Return the policy's action, or None in a terminal state."""
         return self.mdp.action_label(self.policy[self.mdp.index(state)])
@@ -55,7 +62,7 @@ class Plan:
         """Return a table of states, values and actions, in the user's labels."""
         numbers = {name: column.ravel().tolist() for name, column in self._numbers().items()}
         labels = {action: self.mdp.action_label(action) for action in np.unique(self.policy).tolist()}
-        states = list(self.mdp.states) * (self.policy.size // self.mdp.n_states)
+        states = list(self.mdp.states) * math.prod(self.policy.shape[:-1])
         return {"state": states, **numbers, "action": list(map(labels.__getitem__, self.policy.ravel().tolist()))}
 
     def to_frame(self) -> Any:
@@ -74,7 +81,7 @@ class Plan:
 class Solution(Plan):
     """Values with a true bound on their error, and a policy. With `minimize=True` all are costs."""
 
-    mdp: Any  # an `MDP`, or a `Dynamics` that was solved matrix-free
+    mdp: Any  # an `MDP`; a `Dynamics` that was not stored; or just the labels
     values: Array  # float64 (states,)
     policy: Array  # int64 (states,); -1 where there is nothing to choose from
     error_bound: float  # max |values - true values| is at most this, rounding included
@@ -131,7 +138,10 @@ class Solution(Plan):
     @cached_property
     def _later(self) -> Array:
         if not isinstance(self.mdp, Dynamics):
-            raise ModelError("the model was solved matrix-free, and was not saved; solve it again with initial=this")
+            raise ModelError(
+                "this needs the model's transitions, which were split among ranks, or matrix-free and not saved; "
+                "solve the whole model with initial=this"
+            )
         return FreeOperator(self.mdp, None).after_decision(self.scoring.sign * self.values)
 
     def _q(self, state: int | None) -> tuple[Storage, Array, Array, Any]:
@@ -139,7 +149,7 @@ class Solution(Plan):
         mdp, (rewards, discount, sign) = self.mdp, self.scoring
         if not isinstance(mdp, MDP):
             later, first = self._later, state or 0
-            return _score(mdp.reader(mdp.stages[0], 1)(first, first + 1), later)
+            return _score(mdp.stages[0].reader(mdp.settings, 1)(range(first, first + 1)), later)
         storage = mdp.storage
         pairs = slice(None) if state is None else slice(*storage.state_ptr[state : state + 2].tolist())
         expected = storage.expect(self.values, None if state is None else np.arange(pairs.start, pairs.stop))

@@ -1,0 +1,247 @@
+"""Where a call runs: on this CPU, on a GPU, or across MPI ranks. A place makes the operator, and moves arrays."""
+
+from __future__ import annotations
+
+import os
+import platform
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fastdp.errors import DeviceError, ModelError
+from fastdp.kernels.jit import Array, all_threads
+from fastdp.model import fingerprint
+from fastdp.model.dynamics import Dynamics
+from fastdp.model.inputs import optional_count
+from fastdp.model.labels import Outline, Span, naming
+from fastdp.model.listing import as_mdp, as_model
+from fastdp.model.mdp import MDP
+from fastdp.model.part import Part, share_model
+from fastdp.model.policies import Policy, policy_array, read_any_policy, read_values
+from fastdp.model.ranks import Halo, Ranks
+from fastdp.operators import cuda
+from fastdp.operators.device import DeviceFreeOperator, DeviceStoredOperator
+from fastdp.operators.free import FreeOperator
+from fastdp.operators.split import SplitFreeOperator, SplitStoredOperator
+from fastdp.operators.stored import StoredOperator
+
+
+@contextmanager
+def placed(model: Any, threads: int | None, device: str, comm: Any, gather: bool) -> Iterator[Place]:
+    comm = model.comm if comm is None and isinstance(model, Part) else comm
+    if comm is not None:
+        with Ranks(comm) as ranks:
+            if device != "cpu":
+                raise ValueError(f"comm= solves on each rank's CPU; drop device={device!r}")
+            yield Cluster(ranks, threads, gather)
+    elif device == "cpu":
+        yield Place(threads)
+    elif device == "cuda":
+        try:
+            yield Gpu(threads)
+        except MemoryError as error:
+            raise DeviceError(f'there is too little free memory ({error}); free some, or use device="cpu"') from None
+    else:
+        raise ValueError(f'device is {device!r}; give "cpu" or "cuda"')
+
+
+def thread_count(threads: int | None) -> int:
+    return min(optional_count(threads, "threads") or all_threads(), all_threads())
+
+
+class Place:
+    """This process's CPU, which holds every state and can solve everything."""
+
+    keyword = ""  # that asks for the place
+    leads = True  # whether this process shows the progress, and has the checkpoint
+    first = 0  # the index of the first state that it holds
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = thread_count(threads)
+
+    def refuse(self, what: str) -> None:
+        """Say that only the CPU solves this."""
+        if self.keyword:
+            raise ValueError(f"{what} is solved only on one CPU; drop {self.keyword}")
+
+    def model(self, given: Any, discount: float | None) -> Any:
+        return as_model(given, discount)
+
+    def held(self, model: Any) -> Any:
+        """Return the model of the states that this process holds."""
+        return model
+
+    def operator(self, model: Any, policy: Policy | None = None) -> Any:
+        if not isinstance(model, MDP):
+            return FreeOperator(model, self.threads, policy and policy.rule)
+        if policy is None:
+            return StoredOperator(model.storage, model.discount, self.threads, analysis=model.analysis)
+        return StoredOperator(policy.chain(model.storage, self.threads), model.discount, self.threads, one_action=True)
+
+    def values(self, model: Any, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
+        return read_values(model, given, name, infinite)
+
+    def policy(self, model: Any, given: Any, ignored: Array | None = None) -> Policy:
+        return read_any_policy(model, given, ignored)
+
+    def answer(self, model: Any, *arrays: Array) -> tuple[Any, ...]:
+        """Return the model and the arrays that the caller is to get."""
+        return model, *arrays
+
+    def identity(self, given: Any, model: Any) -> list[Any]:
+        """Tell the model from others."""
+        code = fingerprint.of_functions(given) if isinstance(given, Dynamics) else self._of_rows(model)
+        return [model.n_states, model.discount, model.minimize, code]
+
+    def _of_rows(self, model: Any) -> int:
+        return fingerprint.of_rows(model)
+
+    def checksum(self, array: Array) -> int:
+        """Of an array over the states."""
+        return self.total(fingerprint.checksum(self.first + np.arange(len(array)), array))
+
+    def total(self, checksum: int) -> int:
+        return sum(self.everyone(checksum)) % fingerprint.MODULUS
+
+    def agree(self, **options: Any) -> None:
+        """Check that every process was given these."""
+
+    def largest(self, number: float) -> float:
+        return number
+
+    def everyone(self, item: Any) -> list[Any]:
+        """Return each process's, the leader's first."""
+        return [item]
+
+    def to_leader(self, array: Array) -> Array:
+        """Bring together the last axis, which is over the states."""
+        return array
+
+    def from_leader(self, array: Array) -> Array:
+        """Undo `to_leader`. The others give an array without states."""
+        return array
+
+
+class Gpu(Place):
+    keyword = "device="
+
+    def __init__(self, threads: int | None) -> None:
+        super().__init__(threads)
+        self._device = cuda.cuda()
+
+    def model(self, given: Any, discount: float | None) -> Any:
+        if isinstance(given, Dynamics) and given.matrix_free is not False:
+            return given.replace(discount=discount)
+        return super().model(given, discount)
+
+    def operator(self, model: Any, policy: Policy | None = None) -> Any:
+        if isinstance(model, Dynamics):
+            return DeviceFreeOperator(model, self._device, policy and policy.rule)
+        return DeviceStoredOperator(super().operator(model, policy), self._device)
+
+
+class Cluster(Place):
+    keyword = "comm="
+
+    def __init__(self, ranks: Ranks, threads: int | None, gather: bool) -> None:
+        cores = platform.node(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        sharers = ranks.objects(cores).count(cores)
+        super().__init__(max(all_threads() // sharers, 1) if threads is None else threads)
+        ranks.agree(**{"keyword gather": bool(gather)})
+        self._ranks, self._gather, self.leads = ranks, gather, ranks.rank == 0
+        self._starts: Any = None  # the first model's, which every later stage keeps
+
+    def model(self, given: Any, discount: float | None) -> Part:
+        if not isinstance(given, Part):
+            whole = given if isinstance(given, Dynamics) else as_mdp(given)
+            arrays = whole.storage.arrays if isinstance(whole, MDP) else ()
+            code = list(map(zlib.crc32, arrays)) if isinstance(whole, MDP) else fingerprint.of_functions(whole)
+            self.agree(model=(code, whole.minimize))
+            fits = self._starts is not None and self._starts[-1] == whole.n_states
+            given = share_model(whole, self._ranks, self.threads, self._starts if fits else None)
+        elif given.comm != self._ranks.comm:
+            raise ModelError("the model was split over another communicator; leave comm= out, or give the same")
+        if self._starts is None:
+            self._starts, self.first = given.starts, given.block.start
+        elif self._starts[-1] == given.n_states and (self._starts != given.starts).any():
+            raise ModelError("the stages are split differently among the ranks; give each rank the same states in all")
+        part = given if discount is None else given.replace(discount=discount)
+        self.agree(discount=part.discount)
+        return part
+
+    def held(self, model: Part) -> Any:
+        return model.own
+
+    def operator(self, model: Any, policy: Policy | None = None) -> Any:
+        if not isinstance(model.own, MDP):
+            return SplitFreeOperator(model.source, self.threads, policy and policy.rule, self._ranks, model.starts)
+        halo = Halo(self._ranks, model.starts, model.ghosts)
+        return SplitStoredOperator(super().operator(model.own, policy), halo, model.n_states)
+
+    def values(self, model: Part, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
+        given = self._moved(model, given, "values")
+        if callable(given) or self._is_block(model, given):
+            return read_values(model.own, given, name, infinite)
+        return read_values(model, given, name, infinite)[model.block.start : model.block.stop].copy()
+
+    def policy(self, model: Part, given: Any, ignored: Array | None = None) -> Policy:
+        given = self._moved(model, given, "policy")
+        if not (callable(given) or isinstance(given, dict) or self._is_block(model, given)):
+            with naming(model.states, model.actions):
+                given = policy_array(model, given)[model.block.start : model.block.stop]
+        policy = read_any_policy(model.own, given, None)
+        if isinstance(model.own, MDP) or not self.largest(policy.weights is not None) or policy.weights is not None:
+            return policy
+        # A function gave probabilities on another rank, and matrix-free ranks must all do the same.
+        return policy._replace(weights=np.equal.outer(policy.pairs, np.arange(model.n_actions)).astype(float))
+
+    def _is_block(self, model: Part, given: Any) -> bool:
+        return (
+            isinstance(given, np.ndarray | list)
+            and len(given) == len(model.block)
+            and (np.shape(given) != getattr(model.states, "shape", None))
+        )
+
+    def _moved(self, model: Part, given: Any, field: str) -> Any:
+        """An answer that was not gathered may have been split in another way."""
+        states = getattr(getattr(given, "mdp", None), "states", None)
+        if not isinstance(states, Span) or getattr(given, field).ndim > 1:
+            return given
+        if states.whole != model.states:
+            raise ModelError("the solution is for other states, and was not gathered; solve that with gather=True")
+        starts = np.append(self._ranks.numbers(states.block.start), model.n_states).astype(np.int64)
+        return self._ranks.move(getattr(given, field), starts, model.starts)
+
+    def answer(self, model: Part, *arrays: Array) -> tuple[Any, ...]:
+        states = model.states if self._gather else model.own.states
+        outline = Outline(model.discount, model.minimize, states, model.actions)
+        if not self._gather:
+            return outline, *arrays
+        return model.source or outline, *(self._ranks.gather(array, model.starts) for array in arrays)
+
+    def _of_rows(self, model: Part) -> int:
+        return self.total(
+            fingerprint.of_rows(model.own, np.append(np.r_[model.block.start : model.block.stop], model.ghosts))
+        )
+
+    def agree(self, **options: Any) -> None:
+        self._ranks.agree(**options)
+
+    def largest(self, number: float) -> float:
+        return self._ranks.largest(number)[0]
+
+    def everyone(self, item: Any) -> list[Any]:
+        return self._ranks.objects(item)
+
+    def to_leader(self, array: Array) -> Array:
+        return self._ranks.move(array, self._starts, self._all_on_leader)
+
+    def from_leader(self, array: Array) -> Array:
+        return self._ranks.move(array, self._all_on_leader, self._starts)
+
+    @property
+    def _all_on_leader(self) -> Array:
+        return np.append(0, np.full(self._ranks.size, self._starts[-1]))
