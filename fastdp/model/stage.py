@@ -205,6 +205,13 @@ class Stage:
     def backer(self) -> Any:
         return self._walker(outcomes.BACK_UP)
 
+    def compiled_backer(self, settings: Settings) -> Any:
+        """Return numba's overload of `backer` for these settings, without running it."""
+        numbers, indices, table = np.empty(0), np.empty(0, np.uint32), np.empty((0, 0))
+        example = 0, table, 0, 0, *settings, indices, (numbers, 0.0, 0.0, table, numbers, indices)
+        self.backer.compile(signature := tuple(map(numba.typeof, example)))
+        return self.backer.overloads[signature]
+
     def blocks(self, states: range, chosen: Array | None = None) -> list[range]:
         """Cut states into the runs that one call of a walker takes."""
         size = max(BLOCK_EVENTS // (self.n_events * (self.n_actions if chosen is None else 1) + 8), 1)

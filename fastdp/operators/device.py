@@ -5,7 +5,6 @@ from __future__ import annotations
 from copy import copy
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from fastdp.kernels.jit import NONE, Array
@@ -63,12 +62,8 @@ class DeviceFreeOperator(StagedOperator, DeviceOperator):
 
     def _walk(self, stage: Stage, values: Vector, paid: bool) -> Passed:
         xp, settings, workers = self._xp, self.model.settings, min(stage.n_states, self._device.workers)
-        numbers, indices, table = np.empty(0), np.empty(0, np.uint32), np.empty((0, 0))
-        example = 0, table, 0, 0, *settings, indices, (numbers, 0.0, 0.0, table, numbers, indices)
-        stage.backer.compile(signature := tuple(map(numba.typeof, example)))
-        run = stage.remember(
-            f"{self._device.name} {signature}", lambda: self._device.load(stage.backer.overloads[signature])
-        )
+        compiled = stage.compiled_backer(settings)
+        run = stage.remember(f"{self._device.name} {id(compiled)}", lambda: self._device.load(compiled))
         chosen, rule = self._chosen(stage), self._table(stage)
         chosen, rule = xp.empty(0, np.uint32) if chosen is None else chosen, xp.empty((0, 0)) if rule is None else rule
         out, choice, reports = xp.empty(stage.n_states), xp.empty(stage.n_states, np.uint32), xp.zeros((workers, 5))
