@@ -33,7 +33,22 @@ def _legend(ax: Any, lines: list[Any], names: Any) -> None:
 
 
 def _word(solution: Any) -> str:
-    return "cost" if solution.mdp.minimize else "value"
+    return "gain" if hasattr(solution, "gain") else "cost" if solution.mdp.minimize else "value"
+
+
+def _by_state(solution: Any) -> tuple[Array, Array]:
+    """Return the values or gains, and the policy; of a horizon, its first stage's."""
+    if not hasattr(solution, "policy"):
+        raise TypeError(f"a {type(solution).__name__} has no values to draw; give what a solver or a learner returns")
+    if solution.policy.ndim == 2:
+        return solution.values[0], solution.policy[0]
+    return solution.gain if hasattr(solution, "gain") else solution.values, solution.policy
+
+
+def _history(solution: Any) -> Any:
+    if not hasattr(getattr(solution, "history", None), "change"):
+        raise TypeError(f"a {type(solution).__name__} has no iterations to draw; give what solve or evaluate returns")
+    return solution.history
 
 
 def heat_map(solution: Any, shape: tuple[int, int] | None = None, ax: Any = None, *, arrows: Any = None) -> Any:
@@ -42,12 +57,12 @@ def heat_map(solution: Any, shape: tuple[int, int] | None = None, ax: Any = None
     `shape` is (rows, columns); by default the model's own, or a square. `arrows` gives each action's (down, right).
     A `grid_world` has its own, and without them the actions are written out.
     """
-    mdp = solution.mdp
+    (values, policy), mdp = _by_state(solution), solution.mdp
     shape = shape or getattr(mdp, "grid", None) or getattr(mdp.states, "shape", None) or (math.isqrt(mdp.n_states),) * 2
     if len(shape) != 2 or math.prod(shape) != mdp.n_states:
         raise ValueError(f"{mdp.n_states:,} states do not fill the shape {shape}; give shape=(rows, columns)")
     ax, arrows = _axes(ax), ARROWS if arrows is None and getattr(mdp, "grid", None) else arrows
-    values, policy = solution.values.reshape(shape), solution.policy.reshape(shape)
+    values, policy = values.reshape(shape), policy.reshape(shape)
     hidden = ~np.isfinite(values) | ((policy < 0) & bool(getattr(mdp, "grid", None)))
     image = ax.imshow(np.ma.masked_array(values, hidden), cmap="viridis")
     ax.set(facecolor="0.88", xlabel="column", ylabel="row")
@@ -96,15 +111,16 @@ def heat_map(solution: Any, shape: tuple[int, int] | None = None, ax: Any = None
 
 def values(solution: Any, ax: Any = None) -> Any:
     """Draw the values of the states that have a choice, by their index."""
-    ax, states = _axes(ax), np.flatnonzero(solution.policy >= 0)
-    ax.plot(states, solution.values[states])
+    (numbers, actions), ax = _by_state(solution), _axes(ax)
+    ax.plot(np.flatnonzero(actions >= 0), numbers[actions >= 0])
     ax.set(xlabel="state", ylabel=_word(solution))
     return ax
 
 
 def policy(solution: Any, ax: Any = None) -> Any:
     """Draw the action of each state, and more faintly every action that ties with it."""
-    ax, mdp, states = _axes(ax), solution.mdp, np.flatnonzero(solution.policy >= 0)
+    actions, ax, mdp = _by_state(solution)[1], _axes(ax), solution.mdp
+    states = np.flatnonzero(actions >= 0)
     if hasattr(solution, "optimal_actions") and len(states) <= MOST_TIES:
         ties = [
             (state, mdp.actions.index(one))
@@ -113,7 +129,7 @@ def policy(solution: Any, ax: Any = None) -> Any:
         ]
         if len(ties) > len(states):
             ax.scatter(*np.transpose(ties), s=9, color="0.7", label="just as good")
-    ax.scatter(states, solution.policy[states], s=9, label="chosen")
+    ax.scatter(states, actions[states], s=9, label="chosen")
     low, high = ax.get_ylim()
     ax.set(xlabel="state", ylabel="action", ylim=(min(low, high - 2), high + max(0.2 * (high - low), 1)))
     ax.locator_params(integer=True)
@@ -126,7 +142,7 @@ def policy(solution: Any, ax: Any = None) -> Any:
 
 def sweeps(solution: Any, ax: Any = None, *, most: int = 7) -> Any:
     """Draw the values after some of the iterations of a solve with `keep_values=True`: the first few, and the last."""
-    iterates, ax = solution.history.values, _axes(ax)
+    iterates, ax = _history(solution).values, _axes(ax)
     if iterates is None:
         raise ValueError("the solution has no iterates; solve with keep_values=True")
     states, chosen = (
@@ -145,7 +161,7 @@ def convergence(solutions: Any, ax: Any = None, *, measure: str = "change") -> A
     """Draw each iteration's "change" or "error_bound", for one solution or a dict of them by name."""
     ax, named, lines = _axes(ax), _named(solutions, ""), []
     for solution in named.values():
-        sizes = getattr(solution.history, measure)
+        sizes = getattr(_history(solution), measure)
         lines += ax.semilogy(
             np.arange(len(sizes)) + 1, np.where(sizes > 0, sizes, np.nan), marker="o" * (len(sizes) < 30), ms=4
         )

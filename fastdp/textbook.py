@@ -18,12 +18,14 @@ from fastdp.model.export import Outcome
 from fastdp.model.inputs import check_count, check_discount, check_probability
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
-from fastdp.model.policies import Policy, actions_of, check_table_size, read_policy, read_values
+from fastdp.model.policies import Policy, actions_of, check_table_size, read_policy
+from fastdp.model.targets import read_values
 from fastdp.operators.base import Operator, Vector
-from fastdp.solvers import facade
+from fastdp.solvers.facade import backup
 from fastdp.solvers.gauss_seidel import in_index_order
 from fastdp.solvers.greedy import advancing_choice
 from fastdp.solvers.run import Method, Run, Step
+from fastdp.solvers.task import METHODS, Task, checked, last_iterate, make_run, plan
 
 
 class TabularMDP:
@@ -75,7 +77,7 @@ def policy_improvement(mdp: Any, V: Any) -> Array:
     """Return the one-hot policy that is greedy for `V`. Among equal actions it takes the lowest that makes progress."""
     mdp = as_mdp(mdp)
     if mdp.discount < 1:
-        return _one_hot(mdp, facade.backup(mdp, V)[1])
+        return _one_hot(mdp, backup(mdp, V)[1])
     values = read_values(mdp, V, "V", infinite=(-np.inf, np.inf))
     return _one_hot(mdp, actions_of(mdp, advancing_choice(mdp.storage, values)))
 
@@ -90,10 +92,10 @@ def policy_iteration(
     mdp = as_mdp(mdp)
     uniform = read_policy(mdp, np.full((mdp.n_states, mdp.n_actions), 1 / max(mdp.n_actions, 1)), spread=True)
     try:
-        first = facade.plan(facade.Task(mdp, uniform), facade.make_run(tol), facade.METHODS["auto"]).values
+        first = plan(Task(mdp, uniform), make_run(tol), METHODS["auto"]).values
     except ModelError:  # without a discount, the uniform policy may have no total where the best one has
         first = None
-    method = _from_evaluated if mdp.discount < 1 else facade.METHODS["policy_iteration"]
+    method = _from_evaluated if mdp.discount < 1 else METHODS["policy_iteration"]
     return _iterate(mdp, None, method, first, tol, max_iter, verbose)
 
 
@@ -128,8 +130,8 @@ class _GamblerSolver:
         return np.append(values[:-1], 1.0)
 
     def _solve(self, method: Method, max_iter: int | None) -> tuple[Array, Array]:
-        run = facade.make_run(self.theta, max_iterations=max_iter, keep_values=True)
-        solution = facade.plan(facade.Task(self._mdp, initial=np.append(self.V[:-1], 0)), run, method)
+        run = make_run(self.theta, max_iterations=max_iter, keep_values=True)
+        solution = plan(Task(self._mdp, initial=np.append(self.V[:-1], 0)), run, method)
         if run.failure and run.capped:
             warnings.warn(f"stopped at max_iter={max_iter}: {run.failure}", RuntimeWarning, 3)
         assert solution.history.values is not None
@@ -147,22 +149,20 @@ class ValueIteration(_GamblerSolver):
 class PolicyIteration(_GamblerSolver):
     def policy_evaluation(self) -> Array:
         """Set `V` to the values of `policy`."""
-        task = facade.Task(self._mdp, read_policy(self._mdp, self.policy))
-        self.V = self._shown(facade.plan(task, facade.make_run(self.theta), facade.METHODS["auto"]).values)
+        task = Task(self._mdp, read_policy(self._mdp, self.policy))
+        self.V = self._shown(plan(task, make_run(self.theta), METHODS["auto"]).values)
         return self.V
 
     def policy_improvement(self) -> bool:
         """Change each stake that another clearly beats, and return whether none changed."""
-        (best, stakes), (held, _) = (
-            facade.backup(self._mdp, np.append(self.V[:-1], 0), one) for one in (None, self.policy)
-        )
+        (best, stakes), (held, _) = (backup(self._mdp, np.append(self.V[:-1], 0), one) for one in (None, self.policy))
         self.policy = np.where(better := best > held + 2 * self.theta, stakes, self.policy)
         return not better.any()
 
     def solve(self, max_iter: int | None = None) -> tuple[Array, Array]:
         """Evaluate and improve in turn, from `policy`. Return (V, policy)."""
         self.history.append(self.policy_evaluation())
-        return self._solve(facade.METHODS["policy_iteration"], max_iter)
+        return self._solve(METHODS["policy_iteration"], max_iter)
 
 
 def _one_hot(mdp: MDP, actions: Array) -> Array:
@@ -175,26 +175,24 @@ def _one_hot(mdp: MDP, actions: Array) -> Array:
 def _from_evaluated(operator: Operator, values: Vector, run: Run) -> Iterator[Step]:
     """Policy iteration whose first iteration, already done, gave `values`."""
     yield Step.checked(operator, operator.zeros(), values, "evaluate")
-    yield from facade.METHODS["policy_iteration"](operator, values, run)
+    yield from METHODS["policy_iteration"](operator, values, run)
 
 
 def _iterate(
     mdp: MDP, policy: Policy | None, method: Method, start: Any, tol: float, max_iter: int | None, verbose: bool
 ) -> tuple[Array, Any, int]:
-    run = facade.make_run(tol, max_iterations=max_iter, progress=False if verbose else None)
-    solution = facade.plan(facade.Task(mdp, policy, start), run, method)
+    run = make_run(tol, max_iterations=max_iter, progress=False if verbose else None)
+    solution = plan(Task(mdp, policy, start), run, method)
     if verbose:
         for iteration, change in enumerate(solution.history.change.tolist(), start=1):
             print(f"iteration {iteration}: largest change {change:.3e}")
     if run.capped:
-        raw = mdp.sign * run.raw + 0.0
-        finite = np.isfinite(raw)
-        error = solution.error_bound + np.abs(raw[finite] - solution.values[finite]).max(initial=0)
-        if error > run.goal.aim(np.abs(raw[finite]).max(initial=0)):
+        raw, error = (last := last_iterate(solution, run)).values, last.error_bound
+        if error > run.goal.aim(np.abs(raw).max(where=np.isfinite(raw), initial=0)):
             warnings.warn(f"stopped at max_iter={max_iter}; the values may be off by {error:.3g}", RuntimeWarning, 3)
             return raw, None if policy else policy_improvement(mdp, raw), solution.iterations
     if not solution.error_bound < np.inf:
-        facade.checked(solution, run)
+        checked(solution, run)
     if policy is None:
         best = policy_improvement(mdp, solution.values) if mdp.discount < 1 else _one_hot(mdp, solution.policy)
     return solution.values, None if policy else best, solution.iterations

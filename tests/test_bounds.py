@@ -10,7 +10,7 @@ from reference import distance, exact_optimum, exact_pairs, exact_q, exact_value
 
 import fastdp
 from fastdp import MDP, NotConvergedError
-from fastdp.solvers.facade import METHODS
+from fastdp.solvers.task import METHODS
 
 DISCOUNTS = [0.0, 1e-9, 0.3, 0.5, 0.9, 0.99, 0.999, 0.9999]
 

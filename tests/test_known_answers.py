@@ -9,7 +9,7 @@ import pytest
 
 import fastdp
 from fastdp import MDP
-from fastdp.solvers.facade import METHODS
+from fastdp.solvers.task import METHODS
 
 TABLES = Path(__file__).parents[2] / "shared" / "cases" / "tables"
 FOREST = [[[0.1, 0.9, 0], [0.1, 0, 0.9], [0.1, 0, 0.9]], [[1, 0, 0]] * 3]

@@ -12,7 +12,7 @@ import fastdp
 from fastdp import MDP, ModelError, NotConvergedError
 from fastdp.operators import stored
 from fastdp.solvers import progress
-from fastdp.solvers.facade import METHODS
+from fastdp.solvers.task import METHODS
 
 GRID = fastdp.problems.grid_world(6, 0.9)
 TABLE = GRID.to_table()

@@ -15,7 +15,7 @@ from scipy.optimize import linprog
 import fastdp
 from fastdp import MDP, ModelError, NotConvergedError, evaluate, reach_probability, solve, solve_average
 from fastdp.solvers import linear
-from fastdp.solvers.facade import METHODS
+from fastdp.solvers.task import METHODS
 from fastdp.solvers.undiscounted import transient
 
 CASES = Path(__file__).parents[2] / "shared" / "cases"

@@ -38,6 +38,12 @@ class DPSolveResult(dict[str, Any]):
         except KeyError:
             raise AttributeError(name) from None
 
+    def __contains__(self, name: object) -> bool:
+        return name in ("mc", "sigma_values") or super().__contains__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
     def __missing__(self, name: str) -> Any:
         if name == "mc":
             self[name] = vars(self)["_chain"]()

@@ -12,12 +12,12 @@ from scipy import sparse
 
 from fastdp.errors import ModelError
 from fastdp.kernels import learning as kernels
-from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, PAUSE_WORK, Array, all_threads, frozen
+from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, PAUSE_WORK, Array, frozen
 from fastdp.kernels.learning import Learner, Task
 from fastdp.kernels.worlds import Stored
 from fastdp.learning.environment import Teacher, start_sums
 from fastdp.learning.schedules import by_episode, exponential
-from fastdp.model.inputs import numbers, optional_count
+from fastdp.model.inputs import numbers, optional_count, thread_count
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import check_table_size, read_policy
@@ -143,9 +143,7 @@ def train(
         return replace(taken[-1], snapshots=tuple(taken)) if options.snapshots else taken[-1]
 
     streams = random_generator(options.seed).spawn(options.runs or 1)
-    results = share_out(
-        streams, lambda: run, 1 if teacher else min(options.threads or all_threads(), all_threads()), halt
-    )
+    results = share_out(streams, lambda: run, 1 if teacher else thread_count(options.threads), halt)
     return results if options.runs else results[0]
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from fastdp.errors import ModelError
 from fastdp.kernels import build
-from fastdp.kernels.jit import NO_NUMBERS, Array, frozen, split
+from fastdp.kernels.jit import NO_NUMBERS, Array, all_threads, frozen, split
 from fastdp.model.storage import FrozenArrays
 
 MAX_STATES = 2**31 - 1
@@ -67,6 +67,10 @@ def optional_count(number: Any, name: str, most: float = math.inf) -> int | None
         span = "that is at least 1" if most == math.inf else f"from 1 to {most:,}"
         raise ValueError(f"{name} is {number!r}; give a whole number {span}, or None")
     return None if number is None else int(number)
+
+
+def thread_count(threads: int | None) -> int:
+    return min(optional_count(threads, "threads") or all_threads(), all_threads())
 
 
 def optional_number(number: Any, name: str) -> float | None:

@@ -46,6 +46,11 @@ def as_mdp(model: Any) -> MDP:
             "this needs the whole model, of which this process has only a block or the labels; a model that is split "
             "among ranks is for discounted solve and evaluate, and solve_horizon"
         )
+    if hasattr(model, "action_space") and not hasattr(model, "gamma"):
+        raise ModelError(
+            "this needs a model, and got an environment; read its table with MDP.from_gymnasium(env, discount=...), "
+            "or search it live through Simulator.from_env(env)"
+        )
     missing = [name for name in ("nS", "nA", "gamma", "P") if not hasattr(model, name)]
     if missing:
         raise ModelError(

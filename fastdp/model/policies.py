@@ -143,25 +143,6 @@ def _read_array(mdp: MDP, array: Array, spread: bool, ignored: Array | None) -> 
     raise _absent(mdp, state, actions[state])
 
 
-def read_values(mdp: Model, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
-    """Read an array, a solution, a function of the state, or a dict that is 0 elsewhere, as rewards."""
-    if isinstance(getattr(given, "mdp", None), Model) and not mdp.numbers_like(given.mdp):
-        given = given.value
-    if isinstance(given, Mapping):
-        given = np.bincount(mdp.indices(list(given)), numbers(list(given.values()), name), mdp.n_states)
-    values = numbers(
-        given.values if hasattr(given, "error_bound") else list(map(given, mdp.states)) if callable(given) else given,
-        name,
-    )
-    if values.shape not in ((mdp.n_states,), getattr(mdp.states, "shape", None)):
-        raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")
-    values = np.multiply(values.ravel(), mdp.sign, dtype=np.float64)
-    if not (finite := np.isfinite(values)).all() and not (finite := finite | np.isin(values, infinite)).all():
-        state = int(finite.argmin())
-        raise ModelError(f"state {mdp.states[state]!r}: {name} is {mdp.sign * values[state]}; give finite values")
-    return values
-
-
 def read_choice(mdp: Model, chosen: Any) -> int | Array | None:
     """Read what a policy gives for one state: an action's label, probabilities, or a dict of them. None if neither."""
     chosen = chosen.item() if isinstance(chosen, np.ndarray) and chosen.ndim == 0 else chosen

@@ -1,6 +1,6 @@
-"""Read sets of states and start distributions, and find where a model's episodes end."""
+"""Read what is given state by state (sets, values and starts), and find where a model's episodes end."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,23 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
     return mask
 
 
-def first_start(mdp: Model) -> Any:
-    return "initial" if "initial" in mdp.sets and not mdp.has_state("initial") else mdp.states[0]
+def read_values(mdp: Model, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
+    """Read an array, a solution, a function of the state, or a dict that is 0 elsewhere, as rewards."""
+    if isinstance(getattr(given, "mdp", None), Model) and not mdp.numbers_like(given.mdp):
+        given = given.value
+    if isinstance(given, Mapping):
+        given = np.bincount(mdp.indices(list(given)), numbers(list(given.values()), name), mdp.n_states)
+    values = numbers(
+        given.values if hasattr(given, "error_bound") else list(map(given, mdp.states)) if callable(given) else given,
+        name,
+    )
+    if values.shape not in ((mdp.n_states,), getattr(mdp.states, "shape", None)):
+        raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")
+    values = np.multiply(values.ravel(), mdp.sign, dtype=np.float64)
+    if not (finite := np.isfinite(values)).all() and not (finite := finite | np.isin(values, infinite)).all():
+        state = int(finite.argmin())
+        raise ModelError(f"state {mdp.states[state]!r}: {name} is {mdp.sign * values[state]}; give finite values")
+    return values
 
 
 def read_start(mdp: Model, start: Any) -> Array:

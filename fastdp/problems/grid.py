@@ -63,7 +63,12 @@ def grid_world(
 
 
 def windy_grid(
-    discount: float = 0.9, *, slip: float = 0.2, step_reward: float = -0.1, treasure: float = 10, trap: float = -10
+    discount: float = 0.9,
+    *,
+    slip: float = 0.2,
+    step_reward: float = -0.1,
+    goal_reward: float = 10,
+    trap_reward: float = -10,
 ) -> MDP:
     """A 4 by 4 `grid_world`, with treasure in the far corner and a trap diagonally from the start. Both end."""
     return grid_world(
@@ -71,16 +76,16 @@ def windy_grid(
         discount,
         slip=slip,
         step_reward=step_reward,
-        goal_reward=treasure,
-        trap_reward=trap,
+        goal_reward=goal_reward,
+        trap_reward=trap_reward,
     )
 
 
 def read_map(text: Any, marks: str) -> Array:
     """Return a map's cells as single bytes. Spaces between them are passed over."""
-    lines = [
-        "".join(str(line).split()) for line in (textwrap.dedent(text).splitlines() if isinstance(text, str) else text)
-    ]
+    if not isinstance(text, str) and not all(isinstance(line, str) for line in text):
+        raise ModelError(f"{text!r} is no map; give text, or a list of lines of text, or for a square its one size")
+    lines = ["".join(line.split()) for line in (textwrap.dedent(text).splitlines() if isinstance(text, str) else text)]
     lines = list(filter(None, lines))
     for number, line in enumerate(lines, 1):
         if len(line) != len(lines[0]) or set(line) - set(marks):
@@ -117,6 +122,8 @@ def _trap_states(traps: Any, size: int) -> Array:
         if given.shape not in ((size * size,), (size, size)):
             raise ModelError(f"the mask of traps has shape {given.shape}; give ({size}, {size}) or ({size * size},)")
         return np.flatnonzero(given)
+    if given.shape == (size, size) and size > 2:
+        raise ModelError("traps looks like a mask of numbers; give it as booleans, or list the cells")
     cells = given.ndim == 2 and given.shape[1] == 2
     indices, limit = integers(given.ravel() if cells else given, "traps"), size if cells else size * size
     if ((indices < 0) | (indices >= limit)).any():

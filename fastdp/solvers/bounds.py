@@ -6,7 +6,7 @@ If `lo <= T v - v <= hi` everywhere, then with k = discount / (1 - discount),
 
 where lo and hi must include 0 if an episode can end. The value of the policy that the backup chose lies
 in the same range. The computed T v is within `rounding` of the true one, which widens both sides by
-`rounding / (1 - discount)`. docs/bounds.md counts the roundings.
+`rounding / (1 - discount)`. docs/concepts.md counts the roundings.
 """
 
 from typing import NamedTuple

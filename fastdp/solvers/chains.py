@@ -17,8 +17,8 @@ from fastdp.model.targets import ending_matrix, read_start
 from fastdp.operators.graph import Graph
 from fastdp.operators.stored import StoredOperator
 from fastdp.operators.views import Visits
-from fastdp.solvers.facade import make_run
 from fastdp.solvers.linear import SMALL_CHAIN, Evaluator
+from fastdp.solvers.task import make_run
 
 RESIDUAL = 1e-12  # in the L1 norm, as a share of all visits
 SCOUTING = 10  # steps of the chain between two looks at its residual

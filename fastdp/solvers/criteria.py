@@ -11,14 +11,15 @@ import numpy as np
 from fastdp.errors import NotConvergedError
 from fastdp.kernels.jit import Array
 from fastdp.model.dynamics import Dynamics
+from fastdp.model.inputs import thread_count
 from fastdp.model.listing import as_mdp, as_model
 from fastdp.model.policies import actions_of, read_policy
 from fastdp.model.targets import hits_and_misses, read_states
 from fastdp.operators.free import FreeOperator
 from fastdp.operators.graph import Graph
-from fastdp.solvers.facade import checked, make_run, report
-from fastdp.solvers.places import Place, thread_count
+from fastdp.solvers.places import Place
 from fastdp.solvers.solution import Plan, Scoring, Solution
+from fastdp.solvers.task import checked, make_run, report
 from fastdp.solvers.undiscounted.average import best_average, bias_of
 from fastdp.solvers.undiscounted.free import free_average, free_bias
 from fastdp.solvers.undiscounted.reach import highest_chance, lowest_chance
@@ -102,16 +103,19 @@ def solve_average(
     max_iterations: int | None = None,
     seconds: float | None = None,
     threads: int | None = None,
+    progress: bool | None = None,
 ) -> AverageSolution:
     """Find the best average reward per step from each state, in periodic and multichain models too.
 
     An episode that ends has gain 0. The options are those of `solve`, and the tolerances are for the gain.
     """
-    mdp, run = as_model(mdp), make_run(tol, rtol, max_iterations, seconds, False, False)
-    if isinstance(mdp, Dynamics):
-        gain, choice, error, loss = free_average(FreeOperator(mdp.replace(discount=1), thread_count(threads)), run)[0]
-    else:
-        gain, choice, error, loss = best_average(mdp.storage, run, thread_count(threads))
+    mdp, run = as_model(mdp), make_run(tol, rtol, max_iterations, seconds, False, progress)
+    with run.bar:
+        if isinstance(mdp, Dynamics):
+            operator = FreeOperator(mdp.replace(discount=1), thread_count(threads))
+            gain, choice, error, loss = free_average(operator, run)[0]
+        else:
+            gain, choice, error, loss = best_average(mdp.storage, run, thread_count(threads))
     solution = AverageSolution(mdp, mdp.sign * gain + 0.0, actions_of(mdp, choice), error, loss, run.iterations)
     size = max(float(np.abs(gain).max()) - error, 0.0)
     if not error <= (run.goal.aim(size) if run.capped else run.goal.limit(size)):

@@ -1,42 +1,27 @@
-"""`solve`, `evaluate` and `backup`: check the arguments, pick the method, and speak the caller's numbers."""
+"""`solve`, `evaluate` and `backup`: check the arguments, and make a task of them."""
 
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastdp.errors import ModelError, NotConvergedError
-from fastdp.kernels.jit import NO_NUMBERS, NONE, Array
+from fastdp.errors import ModelError
+from fastdp.kernels.jit import NO_NUMBERS, Array
 from fastdp.model.fingerprint import checksum
-from fastdp.model.inputs import integers, optional_count, optional_number
+from fastdp.model.inputs import integers, optional_number
 from fastdp.model.listing import as_mdp, as_model
 from fastdp.model.mdp import MDP
-from fastdp.model.policies import Policy, actions_of, read_any_policy, read_values
-from fastdp.model.targets import hits_and_misses, read_states
-from fastdp.operators.graph import Graph
-from fastdp.operators.smooth import SmoothOperator
-from fastdp.operators.stored import StoredOperator
-from fastdp.solvers.auto import auto
+from fastdp.model.policies import actions_of, read_any_policy
+from fastdp.model.targets import read_states, read_values
 from fastdp.solvers.checkpoint import Checkpoint
 from fastdp.solvers.gauss_seidel import gauss_seidel
 from fastdp.solvers.greedy import backup_with_infinities
 from fastdp.solvers.places import Place, placed
-from fastdp.solvers.policy_iteration import modified_policy_iteration, policy_iteration
-from fastdp.solvers.run import Answer, Goal, Method, Run
-from fastdp.solvers.scales import resolve_small
-from fastdp.solvers.solution import Scoring, Solution
-from fastdp.solvers.undiscounted.total import total_reward, total_until
-from fastdp.solvers.value_iteration import value_iteration
-
-METHODS: dict[str, Method] = {
-    "auto": auto,
-    "value_iteration": value_iteration,
-    "gauss_seidel": gauss_seidel,
-    "policy_iteration": policy_iteration,
-    "modified_policy_iteration": modified_policy_iteration,
-}
+from fastdp.solvers.run import Run
+from fastdp.solvers.solution import Solution
+from fastdp.solvers.task import METHODS, Task, checked, make_run, plan
 
 
 def solve(
@@ -91,7 +76,7 @@ def solve(
         run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress if place.leads else False)
         if logit_scale is not None and not 0 < (optional_number(logit_scale, "logit_scale") or 0) < math.inf:
             raise ValueError(f"logit_scale is {logit_scale!r}; give a finite number above 0, or None")
-        task = _task(mdp, place, discount, until, logit_scale)._replace(initial=initial)
+        task = _task(mdp, place, discount, until, logit_scale, method, order)._replace(initial=initial)
         return _prove(_resumed(task, run, mdp, checkpoint), run, method, order)
 
 
@@ -123,17 +108,19 @@ def evaluate(
     """
     with placed(mdp, threads, device, comm, gather) as place:
         run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress if place.leads else False)
-        task = _task(mdp, place, discount, until, None)
+        task = _task(mdp, place, discount, until, None, method, order)
         task = task._replace(policy=place.policy(task.mdp, policy, task.target), initial=initial)
         return _prove(_resumed(task, run, mdp, checkpoint), run, method, order)
 
 
-def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = None) -> tuple[Array, Array]:
+def backup(
+    mdp: Any, values: Any, policy: Any = None, *, discount: float | None = None, threads: int | None = None
+) -> tuple[Array, Array]:
     """Apply one Bellman backup, at any discount. Return the new values and the action of each state.
 
     Without a `policy` the best action is taken. With one, its expectation is; and its likeliest action is returned.
     """
-    mdp = as_model(mdp)
+    mdp = as_model(mdp, discount)
     followed = None if policy is None else read_any_policy(mdp, policy)
     values = read_values(mdp, values, "values", (-np.inf, np.inf) if mdp.discount == 1 and isinstance(mdp, MDP) else ())
     operator = Place(threads).operator(mdp, followed)
@@ -145,33 +132,13 @@ def backup(mdp: Any, values: Any, policy: Any = None, *, threads: int | None = N
     return mdp.sign * new + 0.0, actions_of(mdp, followed.pairs if followed else choice)
 
 
-def make_run(
-    tol: float | None,
-    rtol: float | None = None,
-    max_iterations: int | None = None,
-    seconds: float | None = None,
-    keep_values: bool = False,
-    progress: bool | None = None,
-) -> Run:
-    goal = Goal(optional_number(tol, "tol"), optional_number(rtol, "rtol"))
-    caps = optional_count(max_iterations, "the cap on iterations"), optional_number(seconds, "seconds")
-    return Run(goal, *caps, keep_values, progress)
-
-
-class Task(NamedTuple):
-    """What is to be solved: the model, or one policy of it."""
-
-    mdp: Any  # as its place has it
-    policy: Policy | None = None
-    initial: Any = None
-    place: Place = Place()
-    target: Array | None = None
-    logit_scale: float | None = None
-
-
-def _task(given: Any, place: Place, discount: float | None, until: Any, logit_scale: float | None) -> Task:
-    if until is not None or logit_scale is not None:
-        place.refuse("until=" if logit_scale is None else "logit_scale=")
+def _task(
+    given: Any, place: Place, discount: float | None, until: Any, logit_scale: float | None, method: str, order: Any
+) -> Task:
+    asked = {"until=": until is not None, "logit_scale=": logit_scale is not None}
+    asked["Gauss-Seidel"] = method == "gauss_seidel" or order is not None
+    for what in (needs_graph := [what for what in asked if asked[what]]):
+        place.refuse(what)
     if until is not None and discount not in (None, 1):
         raise ValueError("until= adds rewards up without a discount; drop discount=")
     mdp = place.model(given, discount)
@@ -179,7 +146,7 @@ def _task(given: Any, place: Place, discount: float | None, until: Any, logit_sc
         place.refuse("a model without a discount")
     if logit_scale is not None and (until is not None or mdp.discount == 1):
         raise ModelError("logit_scale= needs a discount below 1, and no until=")
-    if until is not None or logit_scale is not None or mdp.discount == 1:
+    if needs_graph or mdp.discount == 1:
         mdp = as_mdp(mdp)
     return Task(mdp, None, None, place, None if until is None else read_states(mdp, until, "until"), logit_scale)
 
@@ -202,76 +169,6 @@ def _resumed(task: Task, run: Run, given: Any, path: Any) -> Task:
     run.checkpoint = Checkpoint(path, place, names | {"logit_scale": task.logit_scale and float(task.logit_scale)})
     saved = run.checkpoint.read()[1]
     return task._replace(initial=task.mdp.sign * saved["values"]) if saved else task
-
-
-def plan(task: Task, run: Run, method: Method) -> Solution:
-    """Run a method, and return its answer however good that is."""
-    mdp, policy, run.largest = task.mdp, task.policy, task.place.largest
-    scoring = None
-    if task.target is not None:
-        hits, misses = hits_and_misses(mdp, task.target)
-        scoring = Scoring(np.where(misses > 0, -np.inf, mdp.storage.rewards), 1.0, mdp.sign)
-        answer = _undiscounted(task, run, method, hits, misses)
-    else:
-        answer = _discounted(task, run, method) if mdp.discount < 1 else _undiscounted(task, run, method)
-    if policy:
-        pairs = policy.pairs if task.target is None else np.where(task.target, NONE, policy.pairs)
-        answer = answer._replace(pairs=pairs, loss=0.0 if policy.weights is None else math.inf)
-    return replace(report(mdp, answer, run, scoring, task.place), logit_scale=task.logit_scale)
-
-
-def report(mdp: Any, answer: Answer, run: Run, scoring: Scoring | None, place: Place) -> Solution:
-    """By default, Q-values are made of the model's own rewards and discount."""
-    sign, actions = scoring.sign if scoring else mdp.sign, actions_of(place.held(mdp), answer.pairs)
-    history, values = run.history(sign), answer.values if sign > 0 else 0.0 - answer.values
-    if history.values is not None:
-        history = replace(history, values=place.answer(mdp, history.values)[1])
-    mdp, values, actions = place.answer(mdp, values, actions)
-    scoring = scoring or Scoring(mdp.storage.rewards if isinstance(mdp, MDP) else NO_NUMBERS, mdp.discount, sign)
-    steps = ", ".join(dict.fromkeys(history.step))
-    return Solution(mdp, values, actions, answer.error, answer.loss, run.iterations, steps, history, scoring)
-
-
-def checked(solution: Solution, run: Run) -> Solution:
-    if run.failure:
-        raise NotConvergedError(f"{run.failure}; the error's .solution is the answer so far", solution)
-    return solution
-
-
-def _discounted(task: Task, run: Run, method: Method) -> Answer:
-    place, scale = task.place, task.logit_scale and float(task.logit_scale)
-    start = None if task.initial is None else place.values(task.mdp, task.initial, "initial")
-    operator = place.operator(task.mdp, task.policy)
-    if start is not None and not (run.goal.tol or scale) and operator.worth_nothing():
-        start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached
-    smooth = SmoothOperator(operator, scale) if scale else None
-    answer = run.solve(smooth or operator, method, start)
-    if run.checkpoint:
-        run.checkpoint.write({}, values=run.raw if run.failure else answer.values)
-    if isinstance(stored := getattr(operator, "host", operator), StoredOperator):
-        answer = resolve_small(stored, answer, run, scale)
-    return answer._replace(loss=answer.loss + 1.01 * smooth.entropy / (1 - smooth.discount)) if smooth else answer
-
-
-def _undiscounted(task: Task, run: Run, method: Method, *endings: Array) -> Answer:
-    mdp, policy, operator = task.mdp, task.policy, task.place.operator(task.mdp, task.policy)
-    graph = Graph(operator.storage, operator.threads)
-    start = None if task.initial is None else read_values(mdp, task.initial, "initial", infinite=(-np.inf, np.inf))
-
-    def name(pair: int) -> str:
-        state = f"state {mdp.states[graph.owner[pair]]!r}"
-        return state if policy else f"{state}, action {mdp.actions[mdp.origin.actions[pair]]!r}"
-
-    if task.target is None:
-        question = total_reward(graph, run, name)
-    else:
-        hits, misses = (policy.matrix(mdp.storage) @ chances for chances in endings) if policy else endings
-        misses = misses + (policy.pairs == NONE) if policy else misses
-        question = total_until(graph, task.target, hits, misses, run, name)
-    start = None if start is None else np.where(np.isfinite(start), start, 0.0)
-    return question.answer(
-        run, operator.threads, None if method in (auto, policy_iteration) else method, start, method is policy_iteration
-    )
 
 
 def _prove(task: Task, run: Run, name: str, order: Any) -> Solution:

@@ -18,9 +18,7 @@ from fastdp.solvers.run import Run, Step
 def gauss_seidel(operator: Operator, values: Array | None, run: Run, order: Array = NO_INDICES) -> Iterator[Step]:
     """With an `order`, sweep exactly as a textbook does. Without, choose the order and the start."""
     if not isinstance(operator, StoredOperator):
-        raise ModelError(
-            "Gauss-Seidel needs all the rows stored in one process's memory, and no logit_scale; choose another method"
-        )
+        raise ModelError("Gauss-Seidel takes the best action, so it cannot go with logit_scale=; choose another method")
     if operator.discount == 1 and not len(order):
         order = np.arange(operator.n_states, dtype=np.uint32)
     if not len(order):

@@ -215,6 +215,7 @@ class Run:
 
     def count(self) -> None:
         self.iterations += 1
+        self.bar.tick()
 
     def conclude(self, error: float) -> None:
         """Bound each iterate by the last one's error and the changes after it."""

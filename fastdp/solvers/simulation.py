@@ -16,15 +16,14 @@ from fastdp.kernels.episodes import player
 from fastdp.kernels.jit import NO_NUMBERS, NONE, PAUSE_WORK, Array, frozen
 from fastdp.kernels.worlds import Stored
 from fastdp.model.dynamics import Dynamics
-from fastdp.model.inputs import check_count, optional_count
+from fastdp.model.inputs import check_count, optional_count, thread_count
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, actions_of, check_table_size, read_any_policy, read_choice, read_policy
 from fastdp.model.sampled import SampledDynamics, label_of, words_of
 from fastdp.model.sampler import random_generator
-from fastdp.model.targets import first_start, read_start
+from fastdp.model.targets import read_start
 from fastdp.solvers.horizon import HorizonSolution
-from fastdp.solvers.places import thread_count
 from fastdp.threads import share_out
 
 LONGEST = 1_000_000  # steps in an episode, by default
@@ -69,6 +68,7 @@ def simulate(
     max_steps: int | None = None,
     seed: Any = None,
     *,
+    discount: float | None = None,
     trajectories: bool = False,
     threads: int | None = None,
 ) -> Simulation:
@@ -81,15 +81,18 @@ def simulate(
         episodes: How many.
         max_steps: A cap on each. By default 1,000,000, or fewer once the discount leaves out under 1e-9 of a return.
         seed: An integer or a NumPy generator.
+        discount: Used in place of the model's.
         trajectories: Keep each episode's states, actions and rewards.
         threads: How many to use; all by default.
     """
     mdp, rng = mdp if isinstance(mdp, Dynamics) else as_mdp(mdp), random_generator(seed)
+    mdp = mdp if discount is None else mdp.replace(discount=discount)
     episodes, cap = (
         check_count(optional_count(episodes, "episodes"), "episodes"),
         optional_count(max_steps, "max_steps"),
     )
-    start = first_start(mdp) if start is None else start
+    if start is None:
+        start = "initial" if "initial" in mdp.sets and not mdp.has_state("initial") else mdp.states[0]
     if mdp.has_state(start):
         starts = np.tile(_words(mdp, start), (episodes, 1))
     else:

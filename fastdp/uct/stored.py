@@ -11,7 +11,8 @@ from fastdp.kernels.sampling import draw_once
 from fastdp.kernels.worlds import Stored
 from fastdp.model.labels import number_of
 from fastdp.model.mdp import MDP
-from fastdp.model.policies import read_policy, read_values
+from fastdp.model.policies import read_policy
+from fastdp.model.targets import read_values
 from fastdp.uct.world import World
 
 
