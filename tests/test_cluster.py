@@ -80,6 +80,8 @@ def test_without_gathering_each_rank_has_its_block(comm, build):
     assert mine.columns()["state"][-1] == state
     assert fastdp.solve(model, initial=mine, comm=comm).iterations == 1
     assert agree(fastdp.evaluate(model, mine, comm=comm), whole)
+    with pytest.raises(ModelError, match="gather=True"):
+        mine.save("never.npz")
     horizon = fastdp.solve_horizon(model, 4, mine.values, comm=comm, gather=False)
     assert np.allclose(horizon.values, mine.values) and horizon.policy.shape == (4, len(mine.block))
     if comm.size > 1:
@@ -98,6 +100,10 @@ def test_an_error_on_one_rank_is_raised_on_all(comm, monkeypatch):
             fastdp.solve(mdp, tol=1 + last, comm=comm)
         with pytest.raises(ModelError, match="differ in the model"):
             fastdp.solve(ragged(last), comm=comm)
+        with pytest.raises(ModelError, match="terminal differs"):
+            fastdp.solve_horizon(mdp, 2, np.full(mdp.n_states, last), comm=comm)
+        with pytest.raises(ModelError, match="policy differs"):
+            fastdp.evaluate(fastdp.problems.forest(9), [int(last)] * 9, comm=comm)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         if last:
             patch.setattr(StoredOperator, "restrict", lambda *_: np.empty(2**55))

@@ -210,3 +210,12 @@ def test_a_horizon_goes_on_from_its_checkpoint(place, first_only, folder, killed
         resumed = solve(stages, checkpoint=folder / "run")
         assert (resumed.values == fresh.values).all() and (resumed.policy == fresh.policy).all()
         assert resumed.error_bound == fresh.error_bound
+
+
+def test_a_dynamics_is_known_by_its_outcomes(place, folder):
+    prizes = np.ones(500)
+    before = Dynamics(step := lambda s, a, e: (1.0, s, prizes[s], False), 500, 1, matrix_free=True)
+    prizes[333] = 2
+    fastdp.solve_horizon(before, 4, checkpoint=folder / "run", **place)
+    with pytest.raises(ModelError, match="another model"):
+        fastdp.solve_horizon(Dynamics(step, 500, 1, matrix_free=True), 4, checkpoint=folder / "run", **place)

@@ -66,6 +66,36 @@ def test_ctrl_c_stops_a_solve_that_would_take_days(method):
             child.kill()
 
 
+@posix
+def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path):
+    path, mdp = tmp_path / "run.npz", fastdp.problems.forest(50, discount=1 - 1e-9)
+    script = f"""
+        import fastdp
+        from fastdp.solvers import checkpoint
+        checkpoint.SHORTEST, checkpoint.SHARE = 0, 1e9
+        mdp = fastdp.problems.forest(50, discount=1 - 1e-9)
+        fastdp.solve(mdp, method="gauss_seidel", order=range(50), checkpoint={str(path)!r})
+    """
+    with subprocess.Popen([sys.executable, "-c", textwrap.dedent(script)]) as child:
+        while not (path.exists() and len(list(tmp_path.iterdir())) > 1):  # a later file is half written
+            assert child.poll() is None
+        child.kill()
+    resumed, fresh = fastdp.solve(mdp, checkpoint=path, keep_values=True), fastdp.solve(mdp)
+    assert resumed.history.values[0].any() and list(tmp_path.iterdir()) == [path]
+    assert abs(resumed.values - fresh.values).max() <= resumed.error_bound + fresh.error_bound
+
+
+def test_a_checkpoint_replaces_no_other_file(tmp_path):
+    mdp = fastdp.problems.forest()
+    mdp.save(tmp_path / "model.npz")
+    (tmp_path / "notes").write_text("mine")
+    for path in tmp_path.iterdir():
+        content = path.read_bytes()
+        with pytest.raises(fastdp.ModelError, match="give another path"):
+            fastdp.solve(mdp, checkpoint=path)
+        assert path.read_bytes() == content
+
+
 def test_no_folder_to_cache_in(tmp_path):
     # Permissions do not stop root, but a file where a folder should be stops everyone.
     shutil.copytree(Path(fastdp.__file__).parent, tmp_path / "fastdp", ignore=shutil.ignore_patterns("__pycache__"))

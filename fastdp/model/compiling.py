@@ -181,18 +181,18 @@ def _snapshot(function: FunctionType, seen: dict[FunctionType, Any], counted: bo
         return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
 
     scope |= {
-        name: frozen(function.__globals__[name]) for name in names_in(function.__code__) if name in function.__globals__
+        name: frozen(function.__globals__[name]) for name in _names(function.__code__) if name in function.__globals__
     }
     for cell, given in zip(cells, function.__closure__ or (), strict=True):
         cell.cell_contents = frozen(given.cell_contents)
     return seen[function]
 
 
-def names_in(code: CodeType) -> Iterator[str]:
+def _names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from names_in(constant)
+            yield from _names(constant)
 
 
 def _reason(error: Exception) -> str:

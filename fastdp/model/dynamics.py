@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -163,14 +163,19 @@ class Dynamics(Model):
 
     def sampled_size(self, stage: Stage) -> tuple[float, float]:
         """The mean number of pairs, and of entries, in a state."""
+        return tuple(self.sizes(stage, self.sample(stage)).mean(axis=0).tolist())
+
+    def sample(self, stage: Stage) -> list[int]:
         self.check_limits()
-        states = np.random.default_rng(0).integers(stage.n_states, size=min(stage.n_states // 8 + 1, 48)).tolist()
-        return tuple(self.sizes(stage, sorted(states)).mean(axis=0).tolist())
+        return sorted(np.random.default_rng(0).integers(stage.n_states, size=min(stage.n_states // 8 + 8, 48)).tolist())
+
+    def listed_singly(self, stage: Stage, states: list[int]) -> Iterator[Block]:
+        read = stage.reader(self.settings, 1)
+        return (read(range(state, state + 1)) for state in states)
 
     def sizes(self, stage: Stage, states: list[int]) -> Array:
         """Count the pairs and the entries of each of some states."""
-        read = stage.reader(self.settings, 1)
-        blocks = (read(range(state, state + 1)) for state in states)
+        blocks = self.listed_singly(stage, states)
         return np.array([(len(block.actions), len(block.storage.rows.successors)) for block in blocks])
 
     @property

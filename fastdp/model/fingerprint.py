@@ -1,17 +1,13 @@
 """Checksums that tell one model from another, whatever the back end and the number of ranks."""
 
-from collections.abc import Iterator
-from hashlib import sha256
-from types import CodeType, ModuleType
-from typing import Any
-
 import numpy as np
 
 from fastdp.kernels import sharing
 from fastdp.kernels.jit import Array, frozen
-from fastdp.model.compiling import names_in
 from fastdp.model.dynamics import Dynamics
-from fastdp.model.mdp import MDP
+from fastdp.model.ranks import block_at, even_starts
+from fastdp.model.stage import Block
+from fastdp.model.storage import Storage
 
 MODULUS = 2**64
 
@@ -27,46 +23,28 @@ def checksum(*columns: Array) -> int:
     return int(mixed.sum())
 
 
-def of_rows(mdp: MDP, numbers: Array | None = None) -> int:
-    """For a rank's block, `numbers` are the indices in the whole model of its states and successors."""
-    storage, rows = mdp.storage, mdp.storage.rows
-    states, successors, hashes = storage.pair_states(), rows.successors, np.empty(len(rows), np.uint64)
-    if numbers is not None:
-        states, successors = numbers[states], frozen(numbers.astype(np.uint32)[successors])
+def of_pairs(storage: Storage, actions: Array, states: Array, successors: Array) -> int:
+    """`states` are the indices in the whole model of the storage's states, and `successors` those of its entries."""
+    rows, hashes = storage.rows, np.empty(len(storage.rows), np.uint64)
     every = frozen(np.arange(len(rows), dtype=np.uint32))
-    sharing.hash_rows(every, rows.ptr, successors, rows.probabilities.view(np.uint64), hashes)
-    return checksum(states, mdp.origin.actions, storage.rewards, hashes[storage.pair_row] if storage.shared else hashes)
+    sharing.hash_rows(every, rows.ptr, frozen(successors, np.uint32), rows.probabilities.view(np.uint64), hashes)
+    hashes = hashes[storage.pair_row] if storage.shared else hashes
+    return checksum(states[storage.pair_states()], actions, storage.rewards, hashes)
 
 
-def of_functions(model: Dynamics) -> int:
-    """Of their bytecode, and of every value that they read."""
-    stages = tuple((one.function, one.source, one.target, one.actions, one.events) for one in model.stages)
-    digest = sha256()
-    for piece in _pieces((stages, model.settings), set(), set()):
-        digest.update(piece.encode() if isinstance(piece, str) else piece)
-    return int.from_bytes(digest.digest()[:8])
+def of_outcomes(model: Dynamics, threads: int, rank: int = 0, size: int = 1) -> int:
+    """Of what the functions give in one rank's share of the states. Their code could not tell all that they read."""
+    return sum(
+        (2 * place + 1) * sum(model.map_blocks(stage, _of_block, threads, None, share))
+        for place, stage in enumerate(model.stages)
+        for share in [block_at(even_starts(stage.n_states, size), rank)]
+    )
 
 
-def _pieces(item: Any, names: set[str], seen: set[int]) -> Iterator[Any]:
-    """`names` are those that the function in hand uses, which may be attributes of a module."""
-    inside: Any = ()
-    if isinstance(item, np.ndarray):
-        yield from (f"{item.dtype}{item.shape}", item.tobytes())
-    elif isinstance(item, tuple | list | frozenset):
-        yield f"{len(item)}{getattr(item, '_fields', '')}"
-        inside = sorted(item, key=repr) if isinstance(item, frozenset) else item
-    elif isinstance(item, CodeType):
-        yield item.co_code
-        inside = item.co_consts, item.co_names
-    elif id(item) in seen:
-        yield "again"
-    elif isinstance(item, ModuleType):
-        seen, inside = seen | {id(item)}, [vars(item)[name] for name in sorted(names & vars(item).keys())]
-    elif function := getattr(item, "py_func", None):
-        seen, names = seen | {id(item)}, set(names_in(function.__code__))
-        values = [function.__globals__[name] for name in sorted(names & function.__globals__.keys())]
-        inside = function.__code__, function.__defaults__, values, [c.cell_contents for c in function.__closure__ or ()]
-    else:
-        yield f"{item.__name__ if callable(item) and hasattr(item, '__name__') else item!r},"
-    for one in inside:
-        yield from _pieces(one, names, seen)
+def of_a_sample(model: Dynamics) -> list[int]:
+    return [_of_block(block) for stage in model.stages for block in model.listed_singly(stage, model.sample(stage))]
+
+
+def _of_block(block: Block) -> int:
+    first, storage, actions = block
+    return of_pairs(storage, actions, first + np.arange(storage.n_states), storage.rows.successors)

@@ -16,6 +16,7 @@ from fastdp.errors import DeviceError, ModelError
 from fastdp.kernels.jit import Array
 
 MOST_NUMBERS = 5  # that a rank can bring to a meeting
+OUT_OF_STEP = "the ranks are not making the same call; give all the same function, models and options"
 Purpose = IntEnum("Purpose", "FAILED DONE NUMBERS OBJECTS ARRAYS")
 
 
@@ -23,8 +24,10 @@ class Ranks:
     """A context, within which all ranks must make the same calls in the same order."""
 
     def __init__(self, comm: Any) -> None:
-        if not hasattr(comm, "Alltoallv"):
-            raise TypeError(f"comm is {comm!r}; give a communicator of mpi4py, such as MPI.COMM_WORLD")
+        if not (hasattr(comm, "Alltoallv") and comm):
+            raise TypeError(
+                f"comm is {comm!r}; give a communicator of mpi4py that has this rank, such as MPI.COMM_WORLD"
+            )
         self.comm, self.rank, self.size = comm, int(comm.Get_rank()), int(comm.Get_size())
         self._parted = False
 
@@ -50,7 +53,9 @@ class Ranks:
     def agree(self, **mine: Any) -> None:
         first, *others = self.objects({name: repr(value) for name, value in mine.items()})
         for rank, theirs in enumerate(others, 1):
-            if differing := [name for name in first if first[name] != theirs.get(name)]:
+            if first.keys() != theirs.keys():
+                raise RuntimeError(OUT_OF_STEP)
+            if differing := [name for name in first if first[name] != theirs[name]]:
                 raise ModelError(
                     f"ranks 0 and {rank} differ in the {differing[0]}; give all the same, and seed what is random"
                 )
@@ -106,7 +111,7 @@ class Ranks:
         if error is None:
             for rank, (kind, text) in ((rank, one) for rank, one in enumerate(errors) if one):
                 raise kind(f"on rank {rank}: {text}")
-            raise RuntimeError("the ranks are not making the same call; give all the same arguments")
+            raise RuntimeError(OUT_OF_STEP)
 
 
 def _plain(error: BaseException) -> tuple[type[BaseException], str]:

@@ -33,7 +33,10 @@ class Checkpoint:
             if self._path.is_dir():
                 raise IsADirectoryError(f"{self._path} is a folder; give checkpoint= the path of a file")
             if self._path.exists() and self._path.stat().st_size:
-                header, arrays = archive.read(self._path)
+                try:
+                    header, arrays = archive.read(self._path)
+                except ModelError as error:
+                    raise ModelError(f"{self._path} is no checkpoint that can be read; give another path") from error
                 if header.get("kind") != "checkpoint":
                     raise ModelError(f"{self._path} holds a {header.get('kind')}, not a checkpoint; give another path")
                 for name, ours in self._task.items():

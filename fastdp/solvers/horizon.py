@@ -84,7 +84,8 @@ def solve_horizon(
         horizon = check_count(len(mdp) if listed and horizon is None else horizon, "horizon", least=int(listed))
         if listed and len(mdp) != horizon:
             raise ModelError(f"there are {len(mdp)} models for {horizon} stages; give one for each")
-        place.agree(horizon=horizon, first_only=bool(first_only), **{"use of checkpoint=": checkpoint is None})
+        uses = {"use of checkpoint=": checkpoint is None, "use of terminal=": terminal is None}
+        place.agree(horizon=horizon, first_only=bool(first_only), **uses)
         at = mdp.__getitem__ if listed else mdp if callable(mdp) else None
         spells = groupby(map(at, reversed(range(horizon))), id) if at and horizon else None
         induction, stop = None, horizon

@@ -74,6 +74,10 @@ class Plan:
         """Write the answer and its model for `fastdp.load`; or, to .csv, .tsv or .xlsx, its `columns()`."""
         from fastdp.formats import save
 
+        if isinstance(self.mdp.states, Span):
+            raise ModelError(
+                "this is one rank's block; solve with gather=True, or write .values to a file for each rank"
+            )
         save(self, path)
 
 

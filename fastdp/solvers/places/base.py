@@ -59,11 +59,16 @@ class Place:
 
     def identity(self, given: Any, model: Any) -> list[Any]:
         """Tell the model from others."""
-        code = fingerprint.of_functions(given) if isinstance(given, Dynamics) else self._of_rows(model)
-        return [model.n_states, model.discount, model.minimize, code]
+        code = self._of_outcomes(given) if isinstance(given, Dynamics) else self._of_pairs(model)
+        return [model.n_states, model.discount, model.minimize, self.total(code)]
 
-    def _of_rows(self, model: Any) -> int:
-        return fingerprint.of_rows(model)
+    def _of_outcomes(self, model: Dynamics) -> int:
+        model.check_limits()
+        return fingerprint.of_outcomes(model, self.threads)
+
+    def _of_pairs(self, model: Any) -> int:
+        storage = model.storage
+        return fingerprint.of_pairs(storage, model.origin.actions, np.arange(model.n_states), storage.rows.successors)
 
     def checksum(self, array: Array) -> int:
         """Of an array over the states."""

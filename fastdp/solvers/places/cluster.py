@@ -39,8 +39,8 @@ class Cluster(Place):
         if not isinstance(given, Part):
             whole = given if isinstance(given, Dynamics) else as_mdp(given)
             arrays = whole.storage.arrays if isinstance(whole, MDP) else ()
-            code = list(map(zlib.crc32, arrays)) if isinstance(whole, MDP) else fingerprint.of_functions(whole)
-            self.agree(model=(code, whole.minimize))
+            code = list(map(zlib.crc32, arrays)) if isinstance(whole, MDP) else fingerprint.of_a_sample(whole)
+            self.agree(model=(code, whole.n_states, whole.minimize))
             fits = self._starts is not None and self._starts[-1] == whole.n_states
             given = share_model(whole, self._ranks, self.threads, self._starts if fits else None)
         elif given.comm != self._ranks.comm:
@@ -65,19 +65,28 @@ class Cluster(Place):
     def values(self, model: Part, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
         given = self._moved(model, given, "values")
         if callable(given) or self._is_block(model, given):
+            self._check_alike(None, name)
             return read_values(model.own, given, name, infinite)
-        return read_values(model, given, name, infinite)[model.block.start : model.block.stop].copy()
+        self._check_alike(whole := read_values(model, given, name, infinite), name)
+        return whole[model.block.start : model.block.stop].copy()
 
     def policy(self, model: Part, given: Any, ignored: Array | None = None) -> Policy:
-        given = self._moved(model, given, "policy")
+        given, whole = self._moved(model, given, "policy"), None
         if not (callable(given) or isinstance(given, dict) or self._is_block(model, given)):
             with naming(model.states, model.actions):
-                given = policy_array(model, given)[model.block.start : model.block.stop]
+                given = (whole := policy_array(model, given))[model.block.start : model.block.stop]
+        self._check_alike(whole, "the policy")
         policy = read_any_policy(model.own, given, None)
         if isinstance(model.own, MDP) or not self.largest(policy.weights is not None) or policy.weights is not None:
             return policy
         # A function gave probabilities on another rank, and matrix-free ranks must all do the same.
         return policy._replace(weights=np.equal.outer(policy.pairs, np.arange(model.n_actions)).astype(float))
+
+    def _check_alike(self, whole: Array | None, name: str) -> None:
+        """Of the ranks that were given an array over all states."""
+        code = None if whole is None else zlib.crc32(np.ascontiguousarray(whole, float))
+        if len(set(self.everyone(code)) - {None}) > 1:
+            raise ModelError(f"{name} differs between ranks; give all the same, and seed what is random")
 
     def _is_block(self, model: Part, given: Any) -> bool:
         return (
@@ -103,10 +112,12 @@ class Cluster(Place):
             return outline, *arrays
         return model.source or outline, *(self._ranks.gather(array, model.starts) for array in arrays)
 
-    def _of_rows(self, model: Part) -> int:
-        return self.total(
-            fingerprint.of_rows(model.own, np.append(np.r_[model.block.start : model.block.stop], model.ghosts))
-        )
+    def _of_outcomes(self, model: Dynamics) -> int:
+        return fingerprint.of_outcomes(model, self.threads, self._ranks.rank, self._ranks.size)
+
+    def _of_pairs(self, model: Part) -> int:
+        storage, states = model.own.storage, np.r_[model.block.start : model.block.stop, model.ghosts]
+        return fingerprint.of_pairs(storage, model.own.origin.actions, states, states[storage.rows.successors])
 
     def agree(self, **options: Any) -> None:
         self._ranks.agree(**options)
