@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import gymnasium
 import numpy as np
+import pandas
 import pytest
 import reference as exact
 from scipy import sparse
@@ -195,3 +196,23 @@ def test_a_horizon_is_followed_stage_by_stage():
     assert (played.mean, played.truncated, played.trajectories[0].actions) == (6, 0, [0, 0, 0, 1])
     assert simulate(mdp, [0], episodes=2).truncated == 2
     assert simulate(MDP.from_table([[[(1, 1, 2, False)]], [[(1, 1, 0, False)]]]), [0, 0]).lengths.max() == 1
+
+
+@pytest.mark.parametrize("depth", [3, 120])
+def test_a_chain_that_lingers_in_many_wells(depth):
+    """Metropolis moves on a ring with chords, so that the shares are proportional to exp(-energy)."""
+    rng, n = np.random.default_rng(0), 6000
+    energy, ring = depth * np.abs(np.sin(np.arange(n) / 9)) + rng.random(n), np.arange(n)
+    ends = np.hstack([[ring, np.roll(ring, 1)], [ring, np.roll(ring, 2)], rng.permutation(n)[:1200].reshape(2, -1)])
+    here, there = np.hstack([ends, ends[::-1]])
+    moves = sparse.csr_array((np.exp(np.minimum(energy[here] - energy[there], 0)) / 6, (here, there)))
+    mdp = MDP.from_arrays([moves + sparse.diags_array(1 - moves.sum(axis=1))], energy)
+    shares = np.exp(-energy) / np.exp(-energy).sum()
+    assert fastdp.stationary_distribution(mdp, np.zeros(n)) == pytest.approx(shares, rel=1e-6, abs=1e-12)
+
+
+def test_the_average_reward_of_a_policy():
+    mdp = MDP.from_arrays([[[0, 1], [1, 0]], [[1, 0], [0, 1]]], [[0, 1], [4, 0]], "ass")
+    assert fastdp.solve_average(mdp, policy=[1, 1]).gain == pytest.approx([1, 0], abs=1e-6)
+    assert fastdp.solve_average(mdp, policy=np.full((2, 2), 0.5)).gain == pytest.approx([1.25, 1.25])
+    assert fastdp.solve_average(mdp, policy=pandas.Series({1: 0, 0: 1})).gain == pytest.approx([1, 1])

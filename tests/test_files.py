@@ -2,6 +2,7 @@
 
 import json
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -213,6 +214,32 @@ NEEDS_UMB = pytest.mark.skipif(sys.version_info < (3, 12), reason="umbi needs Py
 def test_umb_round_trip(file, tmp_path):
     load(file(CLEAN)).save(tmp_path / "a.umb")
     assert solve(load(tmp_path / "a.umb", 0.9)).value(2) == pytest.approx(VALUE)
+    umbi = pytest.importorskip("umbi")
+    theirs = umbi.umb.read(tmp_path / "a.umb", strict=True)
+    system = theirs.index.transition_system
+    system.branch_probability_type = umbi.binary.SizedType(umbi.datatypes.NumericPrimitiveType.RATIONAL, 128)
+    theirs.branch_to_probability = [Fraction(one).limit_denominator() for one in theirs.branch_to_probability]
+    umbi.umb.write(theirs, tmp_path / "b.umb")
+    assert solve(load(tmp_path / "b.umb", 0.9)).value(2) == pytest.approx(VALUE)
+
+
+def test_slips_in_a_workbook(tmp_path):
+    table = {"State": ["a spare", "a spare"], "Action": "wait", "Next state": "a spare", "Probability": 0.5}
+    frame = pandas.DataFrame(table | {"Cost (EUR)": 3.0})
+    frame.to_excel(path := tmp_path / "plan.xlsx")
+    solution = solve(load(path, 0.5))
+    assert solution.mdp.minimize and solution.value("a spare") == pytest.approx(6)
+    with pytest.raises(ModelError, match="another name"):
+        solution.save(path)
+    for _ in range(2):
+        solution.save(tmp_path / "policy.xlsx")
+    policy = pandas.read_excel(tmp_path / "policy.xlsx", index_col="state").action
+    assert fastdp.evaluate(load(path, 0.5), policy).value("a spare") == pytest.approx(6)
+    frame.loc[1, "Next state"] = "a spares"
+    with pytest.warns(UserWarning, match="'a spares' has no rows"):
+        MDP.from_frame(frame)
+    with pytest.raises(ModelError, match='"cost": "your header"'):
+        MDP.from_frame(frame.rename(columns={"Cost (EUR)": "Outlay"}))
 
 
 @pytest.mark.skipif(not CASES.exists(), reason="the outside cases are not beside this checkout")

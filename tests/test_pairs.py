@@ -106,6 +106,7 @@ USES = {
     "reach": (lambda m, _: fastdp.reach_probability(m, [2]).values, [1, 1, 1, 0], 0),
     "horizon": (lambda m, _: fastdp.solve_horizon(m, 3, discount=1).values[0], iterated(1, 3), 1e-12),
     "average": (lambda m, _: fastdp.solve_average(m).gain, [0] * 4, 1e-6),
+    "average of a policy": (lambda m, _: fastdp.solve_average(m, policy=np.full((4, 2), 0.5)).gain, [0] * 4, 1e-6),
     "logit": (
         lambda m, _: fastdp.solve(m, logit_scale=1).values,
         iterated(DISCOUNT, choose=lambda q: np.logaddexp(*q.T)),

@@ -182,6 +182,10 @@ def write(columns: dict[str, Any], path: Path) -> None:
         if len(columns["state"]) >= XLSX_ROWS:
             raise ModelError(f"a sheet holds {XLSX_ROWS:,} rows; save as .csv")
         openpyxl = extra("openpyxl", "files")
+        if zipfile.is_zipfile(path):
+            with path.open("rb") as old:
+                if openpyxl.load_workbook(old, read_only=True).sheetnames != ["policy"]:
+                    raise ModelError(f"{path} has other sheets, which saving would destroy; choose another name")
         book = openpyxl.Workbook(write_only=True)
         page = book.create_sheet("policy")
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 import unicodedata
+import warnings
 from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
@@ -20,6 +22,7 @@ FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), True) | dict.fromke
     ("false", "no", "n", "f", "0", "0.0", ""), False
 )
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
+MOST_COMPARED = 50_000  # pairs of names, in looking for a misspelt one
 WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.0)?")
 # A number with a decimal point, and one with a decimal comma. Each may group its thousands with the other mark.
 STYLES = {
@@ -231,3 +234,11 @@ def _refuse_misspelt(names: list[Any], states: Array, successors: Array, from_te
                 _first(successors, state),
                 f"the next state {names[state]!r} has no rows, but {other!r} has; spell them alike, or rename one",
             )
+    words = [name for name in spellings.values() if isinstance(name, str)]
+    for name in (names[state] for state in ending if len(ending) * len(words) < MOST_COMPARED):
+        # States that differ in a number are meant to.
+        for other in difflib.get_close_matches(name, words, 1, 0.88) if isinstance(name, str) else ():
+            if re.findall(r"\d+", name) == re.findall(r"\d+", other):
+                warnings.warn(
+                    f"the next state {name!r} has no rows, and so is terminal; is it {other!r}?", stacklevel=7
+                )

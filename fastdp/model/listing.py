@@ -55,7 +55,8 @@ def as_mdp(model: Any) -> MDP:
     if missing:
         raise ModelError(
             f"{type(model).__name__} is not a model: it lacks {', '.join(missing)}. Give an object with nS, nA, gamma "
-            "and P, a Dynamics, or an MDP from MDP.from_pairs, from_arrays, from_table, from_function or fastdp.load"
+            "and P, a Dynamics, or an MDP from MDP.from_pairs, from_arrays, from_table, from_function or fastdp.load. "
+            "A Simulator is for search alone"
         )
     sizes = check_count(model.nS, "nS"), check_count(model.nA, "nA")
     return MDP._build(read_table(model.P, *sizes), model.gamma, minimize=False, normalize=False)

@@ -20,6 +20,7 @@ from fastdp.model.mdp import MDP
 from fastdp.model.rows import mean_rewards
 from fastdp.model.sampler import running_sums
 from fastdp.model.storage import Rows, Storage
+from fastdp.model.targets import by_label
 
 MAX_TABLE = 2**31  # cells in a dense (states, actions) table
 
@@ -87,9 +88,9 @@ def policy_array(mdp: Model, policy: Any, asked: Array | None = None) -> Array:
     if hasattr(policy, "horizon"):
         raise ModelError("a finite-horizon solution has a policy for each stage; give one, as in solution.policy[0]")
     if isinstance(getattr(policy, "mdp", None), Model) and not mdp.numbers_like(policy.mdp):
-        policy = partial(_by_label, policy)
+        policy = partial(_choice_of, policy)
     policy = policy.probabilities if getattr(policy, "logit_scale", None) else getattr(policy, "policy", policy)
-    if callable(policy) or isinstance(policy, Mapping):
+    if callable(policy := by_label(mdp, policy)) or isinstance(policy, Mapping):
         policy = _tabulate(mdp, policy if callable(policy) else policy.get, asked)
     if sparse.issparse(policy):
         check_table_size(policy.shape, "give one action for each state")
@@ -103,7 +104,7 @@ def policy_array(mdp: Model, policy: Any, asked: Array | None = None) -> Array:
     return array
 
 
-def _by_label(solution: Any, state: Any) -> Any:
+def _choice_of(solution: Any, state: Any) -> Any:
     if not getattr(solution, "logit_scale", None):
         return solution.action(state)
     chances = solution.probabilities[solution.mdp.index(state)]
@@ -159,11 +160,16 @@ def read_choice(mdp: Model, chosen: Any) -> int | Array | None:
 def _tabulate(mdp: Model, choose: Any, asked: Array | None) -> Array:
     """Ask for each state's action, or its probabilities."""
     actions, table = np.full(mdp.n_states, -1), None
+    counted = mdp.n_actions if isinstance(mdp.actions, range) else 0
     for state, label in enumerate(mdp.states) if asked is None else compress(enumerate(mdp.states), asked.tolist()):
-        row = read_choice(mdp, chosen := choose(label))
+        if type(chosen := choose(label)) is int and 0 <= chosen < counted:  # the usual case, ten times as quick
+            actions[state] = chosen
+            continue
+        row = read_choice(mdp, chosen)
         if row is None and (asked is not None or chosen is not None):
             raise ModelError(
-                f"state {state}: the policy gives {chosen!r}; give an action, or {mdp.n_actions} probabilities"
+                f"state {state}: the policy gives {'nothing' if chosen is None else repr(chosen)}; give an action, "
+                f"such as {', '.join(map(repr, mdp.actions[:6]))}, or {mdp.n_actions} probabilities"
             )
         if not isinstance(row, np.ndarray):
             actions[state] = -1 if row is None else row

@@ -37,7 +37,13 @@ class Sheet(NamedTuple):
 
 
 def _key(header: Any) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(header)).casefold())
+    text = unicodedata.normalize("NFKC", str(header)).casefold()
+    return re.sub(r"[\W_]", "", text)
+
+
+def _role_key(header: Any) -> str:
+    """A cost or a reward may have its unit after it."""
+    return _key(re.sub(r"(?i)^\s*(cost|reward)\s*[(\[].*[)\]]\s*$", r"\1", str(header)))
 
 
 def match_headers(headers: Sequence[Any], columns: Mapping[str, str] | None) -> dict[str, int]:
@@ -51,6 +57,8 @@ def match_headers(headers: Sequence[Any], columns: Mapping[str, str] | None) -> 
     spelt = {roles[_key(role)]: str(header).strip() for role, header in columns.items()}
     places: dict[str, int]
     keys, taken, places = list(map(_key, headers)), {names[0] for names in given.values()}, {}
+    if not {"reward", "cost"} & {*keys, *given}:
+        keys = list(map(_role_key, headers))
     for role, names in (HEADERS | given).items():
         overruled = role in ("reward", "cost") and given.keys() & {"reward", "cost"}
         found = [
@@ -72,6 +80,8 @@ def match_headers(headers: Sequence[Any], columns: Mapping[str, str] | None) -> 
             f"no column is found for {', '.join(missing)} among the headers "
             f"{[one for one in headers if one is not None]!r:.300}; "
             f'rename them, or pass columns={{"{missing[0]}": "your header"}}'
+            + ' for a gain, or columns={"cost": "your header"}'
+            * (missing[0] == "reward")
         )
     return places
 

@@ -39,11 +39,20 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
     return mask
 
 
+def by_label(mdp: Model, given: Any) -> Any:
+    """Turn a pandas Series that is indexed by states, in any order, into a dict."""
+    if getattr(given, "ndim", None) != 1 or not hasattr(given, "to_dict"):
+        return given
+    in_order = given.dtype.kind in "iuf" and np.array_equal(given.index, range(len(given)))
+    plain = in_order and (isinstance(mdp.states, range) or not mdp.has_state(0))
+    return given.to_dict() if not plain and all(map(mdp.has_state, given.index)) else given
+
+
 def read_values(mdp: Model, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
     """Read an array, a solution, a function of the state, or a dict that is 0 elsewhere, as rewards."""
     if isinstance(getattr(given, "mdp", None), Model) and not mdp.numbers_like(given.mdp):
         given = given.value
-    if isinstance(given, Mapping):
+    if isinstance(given := by_label(mdp, given), Mapping):
         given = np.bincount(mdp.indices(list(given)), numbers(list(given.values()), name), mdp.n_states)
     values = numbers(
         given.values if hasattr(given, "error_bound") else list(map(given, mdp.states)) if callable(given) else given,

@@ -18,9 +18,12 @@ from fastdp.operators.graph import Graph
 from fastdp.operators.stored import StoredOperator
 from fastdp.operators.views import Visits
 from fastdp.solvers.linear import SMALL_CHAIN, Evaluator
+from fastdp.solvers.reduction import reduced_visits
 from fastdp.solvers.task import make_run
 
 RESIDUAL = 1e-12  # in the L1 norm, as a share of all visits
+LOST = 1e-7  # the most of an episode that the residual may leave unaccounted for
+ATTEMPTS = 8
 SCOUTING = 10  # steps of the chain between two looks at its residual
 
 
@@ -131,9 +134,18 @@ def _visits(matrix: Any, stops: Array, start: Array, guess: Array | None = None)
     system = Visits(StoredOperator(_as_storage(cut), 1.0, None, one_action=True), start)
     evaluator, visits = Evaluator(make_run(None, progress=False), len(start)), start if guess is None else guess
     with np.errstate(all="ignore"):
-        while True:
+        for attempt in range(ATTEMPTS):
             goal = RESIDUAL * visits.mean() if guess is not None else RESIDUAL / len(start)
             visits = evaluator.solve(system, visits, goal, goal)
             residual = np.abs(system.backup(visits).values - visits).sum()
-            if evaluator.method == "elimination" or not residual > 10 * RESIDUAL * visits.sum():
+            settled = residual <= 10 * RESIDUAL * visits.sum()
+            if evaluator.method == "elimination" or (settled and residual <= LOST):
                 return np.maximum(visits, 0)
+            if attempt == 0 and (reduced := reduced_visits(cut, stops.astype(float), start)) is not None:
+                return reduced
+            if settled and (guess is not None or residual <= LOST):
+                return np.maximum(visits, 0)
+    raise ModelError(
+        "the chain passes between its parts too seldom to be iterated, and is too knit to be eliminated; "
+        "estimate the shares with simulate, or solve each part by itself"
+    )

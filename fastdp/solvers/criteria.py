@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastdp.errors import NotConvergedError
+from fastdp.errors import ModelError, NotConvergedError
 from fastdp.kernels.jit import Array
 from fastdp.model.dynamics import Dynamics
 from fastdp.model.inputs import thread_count
 from fastdp.model.listing import as_mdp, as_model
-from fastdp.model.policies import actions_of, read_policy
+from fastdp.model.policies import actions_of, read_any_policy, read_policy
 from fastdp.model.targets import hits_and_misses, read_states
 from fastdp.operators.free import FreeOperator
 from fastdp.operators.graph import Graph
@@ -74,6 +75,8 @@ class AverageSolution(Plan):
     @cached_property
     def bias(self) -> Array:
         """The policy's expected total of reward minus gain, from each state. It is computed when first read."""
+        if self.policy_loss == math.inf:
+            raise ModelError("the gain is not that of .policy, which the bias is for; give one action in each state")
         mdp, run = self.mdp, make_run(None, progress=False)
         if isinstance(mdp, Dynamics):
             return (
@@ -99,6 +102,7 @@ def solve_average(
     mdp: Any,
     tol: float | None = None,
     *,
+    policy: Any = None,
     rtol: float | None = None,
     max_iterations: int | None = None,
     seconds: float | None = None,
@@ -107,15 +111,20 @@ def solve_average(
 ) -> AverageSolution:
     """Find the best average reward per step from each state, in periodic and multichain models too.
 
-    An episode that ends has gain 0. The options are those of `solve`, and the tolerances are for the gain.
+    With a `policy`, in any form that `evaluate` takes, find the average reward of following that. An episode that
+    ends has gain 0. The options are those of `solve`, and the tolerances are for the gain.
     """
     mdp, run = as_model(mdp), make_run(tol, rtol, max_iterations, seconds, False, progress)
+    followed = None if policy is None else read_any_policy(mdp, policy)
     with run.bar:
         if isinstance(mdp, Dynamics):
-            operator = FreeOperator(mdp.replace(discount=1), thread_count(threads))
+            operator = FreeOperator(mdp.replace(discount=1), thread_count(threads), followed and followed.rule)
             gain, choice, error, loss = free_average(operator, run)[0]
         else:
-            gain, choice, error, loss = best_average(mdp.storage, run, thread_count(threads))
+            storage = followed.chain(mdp.storage, None) if followed else mdp.storage
+            gain, choice, error, loss = best_average(storage, run, thread_count(threads))
+    if followed:
+        choice, loss = followed.pairs, 0.0 if followed.weights is None else math.inf
     solution = AverageSolution(mdp, mdp.sign * gain + 0.0, actions_of(mdp, choice), error, loss, run.iterations)
     size = max(float(np.abs(gain).max()) - error, 0.0)
     if not error <= (run.goal.aim(size) if run.capped else run.goal.limit(size)):

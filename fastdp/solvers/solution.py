@@ -167,9 +167,11 @@ class Solution(Plan):
         )
 
     def __repr__(self) -> str:
+        endless = np.count_nonzero(np.isinf(self.values))
         return (
             f"Solution({self.mdp.n_states:,} states, error_bound={self.error_bound:.1e}, "
-            f"iterations={self.iterations:,}, method={self.method!r})"
+            f"iterations={self.iterations:,}, method={self.method!r}"
+            f"{f'; {endless:,} values are infinite without a discount' if endless else ''})"
         )
 
 
