@@ -116,12 +116,10 @@ def _states(mdp: Any, words: list[str]) -> Any:
 def _report(facts: dict[str, Any], solution: Any, as_json: bool) -> None:
     initial = solution.mdp.sets.get("initial") if solution else None
     if as_json:
-        columns = solution.columns() if solution else {}
+        columns = {name: _finite(column) for name, column in solution.columns().items()} if solution else {}
+        facts = dict(zip(facts, _finite(list(facts.values())), strict=True)) | columns
         print(
-            json.dumps(
-                _finite(facts | columns | ({} if initial is None else {"initial": np.flatnonzero(initial).tolist()})),
-                default=str,
-            )
+            json.dumps(facts | ({} if initial is None else {"initial": np.flatnonzero(initial).tolist()}), default=str)
         )
         return
     for name, fact in facts.items():
@@ -146,17 +144,9 @@ def _report(facts: dict[str, Any], solution: Any, as_json: bool) -> None:
         print(f"and {mdp.n_states - len(states):,} more states, which --json lists")
 
 
-def _finite(item: Any) -> Any:
+def _finite(items: list[Any]) -> list[Any]:
     """JSON has no infinities, so they go as text."""
-    if isinstance(item, dict):
-        return {key: _finite(value) for key, value in item.items()}
-    return (
-        list(map(_finite, item))
-        if isinstance(item, list)
-        else str(item)
-        if isinstance(item, float) and not math.isfinite(item)
-        else item
-    )
+    return [str(item) if isinstance(item, float) and not math.isfinite(item) else item for item in items]
 
 
 def demo(options: Namespace) -> None:

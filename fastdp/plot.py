@@ -153,7 +153,7 @@ def sweeps(solution: Any, ax: Any = None, *, most: int = 7) -> Any:
     for iteration, colour in zip(chosen.tolist(), colours, strict=True):
         ax.plot(states, iterates[iteration][states], color=colour, label=f"{iteration:,}")
     ax.set(xlabel="state", ylabel=_word(solution))
-    ax.legend(title="iteration", fontsize="small")
+    ax.legend(title="iteration", fontsize="small", loc="best" if len(states) <= MOST_TIES else "upper right")
     return ax
 
 

@@ -61,14 +61,25 @@ class Plan:
     def columns(self) -> dict[str, list[Any]]:
         """Return a table of states, values and actions, in the user's labels."""
         numbers = {name: column.ravel().tolist() for name, column in self._numbers().items()}
+        return {"state": self._state_column(), **numbers, "action": self._action_column()}
+
+    def _state_column(self) -> list[Any]:
+        return list(self.mdp.states) * math.prod(self.policy.shape[:-1])
+
+    def _action_column(self) -> list[Any]:
         labels = {action: self.mdp.action_label(action) for action in np.unique(self.policy).tolist()}
-        states = list(self.mdp.states) * math.prod(self.policy.shape[:-1])
-        return {"state": states, **numbers, "action": list(map(labels.__getitem__, self.policy.ravel().tolist()))}
+        return list(map(labels.__getitem__, self.policy.ravel().tolist()))
 
     def to_frame(self) -> Any:
         """Return `columns()` as a pandas table. Actions that are plain numbers are -1 in a terminal state."""
-        numbered = {"action": self.policy.ravel()} if isinstance(self.mdp.actions, range) else {}
-        return extra("pandas", "pandas").DataFrame(self.columns() | numbered)
+        mdp, numbers = self.mdp, {name: column.ravel() for name, column in self._numbers().items()}
+        states = (
+            np.resize(np.arange(mdp.n_states), self.policy.size)
+            if isinstance(mdp.states, range)
+            else self._state_column()
+        )
+        actions = self.policy.ravel() if isinstance(mdp.actions, range) else self._action_column()
+        return extra("pandas", "pandas").DataFrame({"state": states, **numbers, "action": actions})
 
     def save(self, path: Any) -> None:
         """Write the answer and its model for `fastdp.load`; or, to .csv, .tsv or .xlsx, its `columns()`."""
