@@ -30,7 +30,7 @@ def main():
     rng = np.random.default_rng(0)
     models = {
         "forest, 2,000 sparse": toolbox.example.forest(2000, is_sparse=True),
-        "1,000 dense": (rng.dirichlet(np.ones(1000), (4, 1000)), rng.random((1000, 4))),
+        "1,000 dense": (rng.multinomial(2**16, np.full(1000, 1e-3), (4, 1000)) / 2**16, rng.random((1000, 4))),
         "forest, 10": toolbox.example.forest(10),
     }
     for name, model in models.items():

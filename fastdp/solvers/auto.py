@@ -20,6 +20,7 @@ from fastdp.solvers.run import Run, Step
 LOOSE, TIGHT = 0.1, 0.01  # a policy is evaluated until its residual falls to the first share; or the second, if cheap
 SHORT_SIGHTED = 0.8  # below this discount, plain backups may beat evaluating policies
 WARM = 0.1  # a start is warm if its residual is below this share of a step's reward
+SINGLY = 24  # first backups of a small model, where each iterate is kept
 FEW_STATES = 500  # up to here, an order saves less time than its kernels take to compile
 SHALLOW_WORK = 1_000_000  # in a model this small, sweeps in place may do the whole job
 BRISK = 0.9  # and go on while each leaves at most this share of the change
@@ -49,8 +50,10 @@ class _Strategy:
 
     def steps(self) -> Iterator[Step]:
         yield self.last
-        if CALL_WORK // self.model.work > 2:  # on a small model, many backups cost less than one of anything else
-            self.last = self._back_up(min(CALL_WORK // self.model.work, self.run.most_iterations))
+        # On a small model, many backups cost less than one of anything else.
+        cheap = 3 * CALL_WORK // self.model.work if 2 * self.model.work < CALL_WORK else 0
+        for _ in range(min(cheap, SINGLY) if self.run.most_iterations == 1 else min(cheap, 1)):
+            self.last = self._back_up(min(cheap, self.run.most_iterations))
             yield self.last
         while self.evaluator.failures < FAILURES or isinstance(self.model, StoredOperator):
             residual = self.residual
