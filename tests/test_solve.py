@@ -182,7 +182,7 @@ def test_a_policy_function_may_reuse_its_array_and_mix_its_forms():
         return row if state % 2 else 1
 
     assert (fastdp.evaluate(GRID, policy).values == fastdp.evaluate(GRID, table).values).all()
-    with pytest.raises(ModelError, match="state 1: the policy gives None"):
+    with pytest.raises(ModelError, match="state 1: the policy gives nothing"):
         fastdp.evaluate(GRID, {0: 1})
 
 
