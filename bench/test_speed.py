@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import uuid
 
 import families
 import functions
@@ -175,6 +176,22 @@ def test_function(timed, scale, way):
 
 def test_staged(timed, scale):
     assert timed(fastdp.solve, functions.three_products(int(40 * scale ** (1 / 3)))).error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("model", ["stored", "dynamics"])
+@pytest.mark.parametrize("keyword", ["device", "comm", "checkpoint"])
+def test_scaling(timed, family, scale, tmp_path, keyword, model):
+    """One rank shows what `comm=` costs; cluster.py times several."""
+    model = family("scatter").build() if model == "stored" else functions.three_products(int(40 * scale ** (1 / 3)))
+    option = {
+        "device": lambda: "cuda",
+        "comm": lambda: pytest.importorskip("mpi4py.MPI").COMM_WORLD,
+        "checkpoint": lambda: tmp_path / f"{uuid.uuid4()}.npz",
+    }[keyword]
+    try:
+        assert timed(lambda: fastdp.solve(model, **{keyword: option()})).error_bound <= 1e-6
+    except fastdp.DeviceError as error:
+        pytest.skip(str(error))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "npz"])
