@@ -22,8 +22,9 @@ def test_under_mpiexec(size):
     mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
     files = [str(Path(__file__).with_name(name)) for name in ("test_operators.py", "test_cluster.py")]
     tests = "-m", "pytest", "-qx", "--mpi", "-p", "no:cacheprovider", "-k", "not under_mpiexec", *files
+    env = os.environ | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}  # with more ranks than cores, waiting ones must sleep
     result = subprocess.run(
-        [mpiexec, "-n", str(size), sys.executable, *tests], capture_output=True, text=True, timeout=380
+        [mpiexec, "-n", str(size), sys.executable, *tests], capture_output=True, text=True, timeout=380, env=env
     )
     assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout + result.stderr
 

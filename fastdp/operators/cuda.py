@@ -37,6 +37,8 @@ def cuda() -> Device:
 
 
 def translated(compiled: Any) -> str:
+    if ptx.llvm.llvm_version_info < (20,):
+        raise DeviceError('a Dynamics on a GPU needs numba 0.62 or later; run pip install ".[gpu]" in fastdp\'s folder')
     try:
         return ptx.translate(compiled, _libdevice)
     except ptx.UnsupportedError as error:
