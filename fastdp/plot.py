@@ -41,7 +41,7 @@ def _by_state(solution: Any) -> tuple[Array, Array]:
     if not hasattr(solution, "policy"):
         raise TypeError(f"a {type(solution).__name__} has no values to draw; give what a solver or a learner returns")
     if solution.policy.ndim == 2:
-        return solution.values[0], solution.policy[0]
+        return solution.values[0], solution.policy[0] if solution.horizon else np.full(solution.mdp.n_states, -1)
     return solution.gain if hasattr(solution, "gain") else solution.values, solution.policy
 
 

@@ -284,3 +284,13 @@ def test_the_command_keeps_labels_as_text(file, tmp_path, capsys):
     assert main(["info", path]) == main(["info", str(tmp_path / "out.npz")]) == 0
     assert main(["solve", path, "--out", path]) == main(["info", path + "x"]) == 2
     assert main(["solve", path, "--discount", "0.9", "--tol", "1e-30"]) == 1
+
+
+def test_an_answer_replaces_only_an_answer(tmp_path):
+    (path := tmp_path / "model.csv").write_text(text := "state,action,next_state,probability,reward\n0,0,0,1,1\n")
+    mdp = fastdp.load(path, 0.5)
+    with pytest.raises(ModelError, match="something other than an answer"):
+        fastdp.solve(mdp).save(path)
+    assert path.read_text() == text
+    for answer in fastdp.solve_average(mdp), fastdp.solve_horizon(mdp, 2), fastdp.solve(mdp), fastdp.solve(mdp):
+        answer.save(tmp_path / "answer.tsv")

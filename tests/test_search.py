@@ -430,3 +430,11 @@ def uses_a_file(state, action):
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_discount_takes_the_place_of_the_models():
+    later = fastdp.MDP.from_table([[[(1, 0, 1.0, True)], [(1, 1, 0.0, False)]], [[(1, 0, 4.0, True)]]])
+    results = [fastdp.search(later, 0, 500, seed=0, discount=discount) for discount in (None, 0.1)]
+    assert [result.action for result in results] == [1, 0]
+    with pytest.raises(ValueError, match="discount="):
+        fastdp.search(later, 0, tree=results[1].tree)

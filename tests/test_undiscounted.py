@@ -377,3 +377,15 @@ def test_published_benchmarks(path):
         assert 13.2654 <= value <= 13.2664
     else:
         assert abs(value - truth) <= min(1e-6 * truth, solution.error_bound + 1e-15 * truth)
+
+
+@pytest.mark.parametrize("options", [{}, {"tol": 0}, {"method": "policy_iteration"}, {"until": [2, 3]}])
+def test_a_fair_bet_makes_every_value_zero(options):
+    bet = [[(0.5, 2, 1.0, False), (0.5, 3, -1.0, False)], [(1, 2, -1.0, False)]]
+    solution = solve(MDP.from_table([bet, [[(1, 0, 0.0, False)]], [], []]), **options)
+    assert not solution.values.any() and solution.error_bound < 1e-20
+
+
+def test_no_policy_that_arrives_earns_an_endless_gain():
+    solution = solve(MDP.from_table([[[(1, 1, 1.0, False)], [(1, 0, 2.0, False)]], []]), until=1)
+    assert solution.value(0) == solution.policy_loss == INF

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import glob
 import gzip
+import re
 import zipfile
 from collections.abc import Mapping
 from itertools import islice, zip_longest
@@ -19,6 +20,7 @@ from fastdp.model.cells import Coded
 from fastdp.model.sheet import HEAD, LABELS, Sheet, as_column, find_header, match_headers
 
 STATES = {"state", "next_state"}
+ANSWER_HEADER = re.compile(rb"state\W+(stage\W+)?(value|gain)\W+action\W*$")
 XLSX_ROWS = 2**20
 SMALL_FILE = 2**24  # bytes, up to which one thread reads; only then may a quoted cell hold a line break
 
@@ -168,6 +170,10 @@ def write(columns: dict[str, Any], path: Path) -> None:
     )
     with replacing(path) as draft:
         if path.suffix.lower() != ".xlsx":
+            if path.is_file():
+                with path.open("rb") as old:
+                    if (first := old.readline(200)) and not ANSWER_HEADER.search(first):
+                        raise ModelError(f"{path} holds something other than an answer; choose another name")
             with draft.open("w", encoding="utf-8", newline="") as file:
                 writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
                 writer.writerow(columns)

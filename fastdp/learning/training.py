@@ -18,6 +18,7 @@ from fastdp.kernels.worlds import Stored
 from fastdp.learning.environment import Teacher, start_sums
 from fastdp.learning.schedules import by_episode, exponential
 from fastdp.model.inputs import numbers, optional_count, thread_count
+from fastdp.model.labelled import by_label
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import check_table_size, read_policy
@@ -151,6 +152,7 @@ def _read_features(mdp: MDP, given: Any) -> Any:
     if given is None:
         return None
     given = list(map(given, mdp.states)) if callable(given) else given
+    given = by_label(mdp, given, "features", np.nan, by_action=False)
     given = given if sparse.issparse(given) else numbers(given, "features")
     if given.ndim != 2 or given.shape[0] != mdp.n_states:
         raise ModelError(f"features has shape {given.shape}; give a row for each of the {mdp.n_states} states")

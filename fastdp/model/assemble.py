@@ -42,7 +42,7 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
     pairs = arrange(form.n_states, given.states, given.actions, rewards, minimize)
     wanted = _compose(given.rows, pairs.source)
     wanted = None if wanted is None else wanted.astype(np.uint32, copy=False)
-    kept, pair_row = share_rows(outcomes, wanted, may_repeat=form.layout == "pairs" and given.rows is not None)
+    kept, pair_row = share_rows(outcomes, wanted, may_repeat=form.layout != "ass" and given.rows is not None)
 
     def refuse(row: int, cause: str) -> ModelError:
         pair = int(np.argmax(pair_row == row)) if len(pair_row) else row
@@ -53,12 +53,13 @@ def assemble(given: Given, minimize: bool, normalize: bool) -> tuple[Storage, Or
     ends = len(rows.endings) > 0 or bool((pairs.state_ptr[1:] == pairs.state_ptr[:-1]).any())
     storage = Storage(pairs.state_ptr, pairs.rewards, pair_row, rows, ends, 0.0, NO_NUMBERS)
     storage = storage.with_errors(means.errors_of(wanted)) if means else storage
-    places = given.states * form.pair_shape[1] + given.actions if form.layout == "table" else None
+    tabled = form.layout == "table"
+    places = given.states * form.pair_shape[1] + given.actions if tabled and pairs.source is not None else None
     origin = Origin(
         form,
         n_actions=pairs.n_actions if form.layout == "pairs" else form.pair_shape[1],
         actions=pairs.actions,
-        places=pairs.source if places is None else None,
+        places=None if tabled else pairs.source,
         rows=wanted,
         dropped=_describe(
             np.isinf(rewards) if pairs.source is not None else [], given.states, given.actions, places, given.rows

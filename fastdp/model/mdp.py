@@ -18,6 +18,7 @@ from fastdp.model.export import Outcome, write_table
 from fastdp.model.function import MAX_STATES, explore
 from fastdp.model.given import Given
 from fastdp.model.inputs import check_count, check_discount
+from fastdp.model.labelled import by_label
 from fastdp.model.labels import Labels, Model, naming
 from fastdp.model.sampler import make_sampler
 from fastdp.model.sheet import Sheet, read_frame, read_sheet
@@ -175,6 +176,7 @@ class MDP(Model):
         """
         storage, origin = self.storage, self.origin
         if rewards is not None:
+            rewards = rewards if origin.form.layout == "pairs" else by_label(self, rewards, "rewards", np.nan)
             with naming(self.states, self.actions):
                 storage, origin = with_rewards(storage, origin, rewards, self.minimize)
         analysis = self.analysis if storage.state_ptr is self.storage.state_ptr else {}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ from fastdp.kernels import build
 from fastdp.kernels.accurate import REWARD_ERROR
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array, frozen, split
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_size, integers, numbers
+from fastdp.model.labelled import by_label, is_labelled
 from fastdp.model.labels import Model, naming, number_of
 from fastdp.model.mdp import MDP
 from fastdp.model.rows import mean_rewards
 from fastdp.model.sampler import running_sums
 from fastdp.model.storage import Rows, Storage
-from fastdp.model.targets import by_label
 
 MAX_TABLE = 2**31  # cells in a dense (states, actions) table
 
@@ -90,7 +91,11 @@ def policy_array(mdp: Model, policy: Any, asked: Array | None = None) -> Array:
     if isinstance(getattr(policy, "mdp", None), Model) and not mdp.numbers_like(policy.mdp):
         policy = partial(_choice_of, policy)
     policy = policy.probabilities if getattr(policy, "logit_scale", None) else getattr(policy, "policy", policy)
-    if callable(policy := by_label(mdp, policy)) or isinstance(policy, Mapping):
+    if is_labelled(policy) and policy.ndim == 1 and not (isinstance(mdp.actions, range) and policy.dtype.kind in "iuf"):
+        policy = dict(zip(mdp.states, by_label(mdp, policy, "the policy", None), strict=False))
+    elif is_labelled(policy):
+        policy = by_label(mdp, policy, "the policy", -1 if policy.ndim == 1 else 0)
+    if callable(policy) or isinstance(policy, Mapping):
         policy = _tabulate(mdp, policy if callable(policy) else policy.get, asked)
     if sparse.issparse(policy):
         check_table_size(policy.shape, "give one action for each state")
@@ -158,7 +163,7 @@ def read_choice(mdp: Model, chosen: Any) -> int | Array | None:
 
 
 def _tabulate(mdp: Model, choose: Any, asked: Array | None) -> Array:
-    """Ask for each state's action, or its probabilities."""
+    """Ask for each state's action, or its probabilities. Where terminal states are not known, any may be blank."""
     actions, table = np.full(mdp.n_states, -1), None
     counted = mdp.n_actions if isinstance(mdp.actions, range) else 0
     for state, label in enumerate(mdp.states) if asked is None else compress(enumerate(mdp.states), asked.tolist()):
@@ -166,7 +171,8 @@ def _tabulate(mdp: Model, choose: Any, asked: Array | None) -> Array:
             actions[state] = chosen
             continue
         row = read_choice(mdp, chosen)
-        if row is None and (asked is not None or chosen is not None):
+        blank = chosen is None or (isinstance(chosen, Real) and (chosen == -1 or math.isnan(chosen)))
+        if row is None and (asked is not None or not blank):
             raise ModelError(
                 f"state {state}: the policy gives {'nothing' if chosen is None else repr(chosen)}; give an action, "
                 f"such as {', '.join(map(repr, mdp.actions[:6]))}, or {mdp.n_actions} probabilities"

@@ -10,6 +10,7 @@ from fastdp.errors import ModelError
 from fastdp.kernels.build import ROW_SUM_TOLERANCE
 from fastdp.kernels.jit import Array
 from fastdp.model.inputs import numbers
+from fastdp.model.labelled import by_label, is_labelled
 from fastdp.model.labels import Model
 from fastdp.model.mdp import MDP
 
@@ -18,6 +19,10 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
     """Return as a mask a mask, a collection of states, one state, named sets, or a function of the state."""
     if callable(given):
         return np.fromiter(map(given, mdp.states), bool, mdp.n_states)
+    if isinstance(given, Mapping):
+        given = [state for state, marked in given.items() if marked]
+    elif is_labelled(given) and given.ndim == 1 and set(map(type, given)) <= {bool, np.bool_}:
+        given = by_label(mdp, given, name, False).astype(bool)
     given = given.item() if isinstance(given, np.ndarray) and given.ndim == 0 else given
     items: Any = [given] if mdp.has_state(given) or isinstance(given, str) or not isinstance(given, Iterable) else given
     items = np.asarray(items) if hasattr(items, "__array__") else list(items)
@@ -39,25 +44,15 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
     return mask
 
 
-def by_label(mdp: Model, given: Any) -> Any:
-    """Turn a pandas Series that is indexed by states, in any order, into a dict."""
-    if getattr(given, "ndim", None) != 1 or not hasattr(given, "to_dict"):
-        return given
-    in_order = given.dtype.kind in "iuf" and np.array_equal(given.index, range(len(given)))
-    plain = in_order and (isinstance(mdp.states, range) or not mdp.has_state(0))
-    return given.to_dict() if not plain and all(map(mdp.has_state, given.index)) else given
-
-
 def read_values(mdp: Model, given: Any, name: str, infinite: tuple[float, ...] = ()) -> Array:
     """Read an array, a solution, a function of the state, or a dict that is 0 elsewhere, as rewards."""
-    if isinstance(getattr(given, "mdp", None), Model) and not mdp.numbers_like(given.mdp):
-        given = given.value
-    if isinstance(given := by_label(mdp, given), Mapping):
+    if isinstance(getattr(given, "mdp", None), Model):
+        if not hasattr(given, "values"):
+            raise ModelError(f"{name} is an answer without values; give its .bias, or some other numbers")
+        given = given.values if mdp.numbers_like(given.mdp) else given.value
+    if isinstance(given := by_label(mdp, given, name, 0.0, by_action=False), Mapping):
         given = np.bincount(mdp.indices(list(given)), numbers(list(given.values()), name), mdp.n_states)
-    values = numbers(
-        given.values if hasattr(given, "error_bound") else list(map(given, mdp.states)) if callable(given) else given,
-        name,
-    )
+    values = numbers(list(map(given, mdp.states)) if callable(given) else given, name)
     if values.shape not in ((mdp.n_states,), getattr(mdp.states, "shape", None)):
         raise ModelError(f"{name} has shape {values.shape}; give one value for each state, ({mdp.n_states},)")
     values = np.multiply(values.ravel(), mdp.sign, dtype=np.float64)
@@ -69,6 +64,7 @@ def read_values(mdp: Model, given: Any, name: str, infinite: tuple[float, ...] =
 
 def read_start(mdp: Model, start: Any) -> Array:
     """Return a state, or a distribution over states, as a distribution."""
+    start = by_label(mdp, start, "start", 0.0, by_action=False)
     if isinstance(start, str) and start in mdp.sets and not mdp.has_state(start):
         return mdp.sets[start] / mdp.sets[start].sum()
     if mdp.has_state(start) or not isinstance(start, list | np.ndarray | dict):

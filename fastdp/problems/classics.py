@@ -13,6 +13,7 @@ from scipy.special import gammaln, xlogy
 
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import Array
+from fastdp.model.arrays import read_pairs
 from fastdp.model.given import Form, Given
 from fastdp.model.inputs import MAX_ENTRIES, Outcomes, check_count, check_probability, check_size
 from fastdp.model.labels import Grid, Names
@@ -83,9 +84,14 @@ def random_sparse(
 
 
 def _with_every_action(moves: Any, rewards: Array, discount: float) -> MDP:
-    return MDP.from_pairs(
-        *np.divmod(np.arange(rewards.size), rewards.shape[1]), moves, rewards.ravel(), discount=discount
-    )
+    return _of_pairs(*np.divmod(np.arange(rewards.size), rewards.shape[1]), moves, rewards.ravel(), None, discount)
+
+
+def _of_pairs(states: Array, actions: Array, moves: Any, rewards: Array, rows: Array | None, discount: float) -> MDP:
+    """The user never saw the pairs, so `replace` takes rewards by state and action."""
+    given, n_states = read_pairs(states, actions, moves, rewards, rows), moves.shape[1]
+    form = Form("table", n_states, (n_states, int(actions.max()) + 1), None)
+    return MDP._build(replace(given, form=form), discount, False, False)
 
 
 def car_rental(
@@ -114,7 +120,7 @@ def car_rental(
     left, right = np.minimum(here - moved, size - 1), np.minimum(there + moved, size - 1)
     rewards = rent * (first_rented[left] + second_rented[right]) - move_cost * np.abs(moved)
     days = sparse.kron(sparse.csr_array(first), sparse.csr_array(second), "csr")
-    mdp = MDP.from_pairs(here * size + there, moved + max_move, days, rewards, left * size + right, discount=discount)
+    mdp = _of_pairs(here * size + there, moved + max_move, days, rewards, left * size + right, discount)
     return replace(mdp, states=Grid((size, size)), actions=Names(range(-max_move, mdp.n_actions - max_move)))
 
 

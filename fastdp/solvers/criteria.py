@@ -13,6 +13,7 @@ from fastdp.errors import ModelError, NotConvergedError
 from fastdp.kernels.jit import Array
 from fastdp.model.dynamics import Dynamics
 from fastdp.model.inputs import thread_count
+from fastdp.model.labels import Outline
 from fastdp.model.listing import as_mdp, as_model
 from fastdp.model.policies import actions_of, read_any_policy, read_policy
 from fastdp.model.targets import hits_and_misses, read_states
@@ -42,7 +43,7 @@ def reach_probability(
     """Find the highest chance of ever reaching `target` without first meeting `avoid`, or with `minimize` the lowest.
 
     Each is a mask, a collection of states, or a function of the state. Chances of exactly 0 and 1 are exact, and
-    others are also right to a relative 1e-6, down to 1e-250. The other options are those of `solve`.
+    others are also right to a relative 1e-6, down to 1e-250. The tolerances and caps are those of `solve`.
     """
     mdp, run, threads = (
         as_mdp(mdp),
@@ -77,6 +78,8 @@ class AverageSolution(Plan):
         """The policy's expected total of reward minus gain, from each state. It is computed when first read."""
         if self.policy_loss == math.inf:
             raise ModelError("the gain is not that of .policy, which the bias is for; give one action in each state")
+        if isinstance(self.mdp, Outline):
+            raise ModelError("a matrix-free model is not saved; read .bias of solve_average(model, policy=this)")
         mdp, run = self.mdp, make_run(None, progress=False)
         if isinstance(mdp, Dynamics):
             return (
@@ -112,7 +115,7 @@ def solve_average(
     """Find the best average reward per step from each state, in periodic and multichain models too.
 
     With a `policy`, in any form that `evaluate` takes, find the average reward of following that. An episode that
-    ends has gain 0. The options are those of `solve`, and the tolerances are for the gain.
+    ends has gain 0. The tolerances, which are for the gain, and the caps are those of `solve`.
     """
     mdp, run = as_model(mdp), make_run(tol, rtol, max_iterations, seconds, False, progress)
     followed = None if policy is None else read_any_policy(mdp, policy)

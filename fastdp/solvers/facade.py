@@ -60,7 +60,7 @@ def solve(
         threads: How many to use; all by default.
         progress: Whether to show a bar. By default one shows on a long run at a terminal or in a notebook.
         keep_values: Keep every iterate in `history.values`.
-        order: For Gauss-Seidel, each state once, in the order in which to sweep them.
+        order: For Gauss-Seidel, each state once, in the order of a sweep: a list of states, or an array of indices.
         device: "cpu", or "cuda" for an NVIDIA GPU through CuPy.
         until: A target, as a mask, some states or a function of the state. The values are then the best totals,
             without a discount, over the policies that surely reach it.
@@ -185,8 +185,8 @@ def _prove(task: Task, run: Run, name: str, order: Any) -> Solution:
 
 
 def _read_order(mdp: MDP, given: Any) -> Array:
-    order = integers(given, "order")
+    order = integers(given, "order") if isinstance(given, np.ndarray | range) else mdp.indices(given)
     valid = len(order) == mdp.n_states and order.min() >= 0 and order.max() < mdp.n_states
     if not valid or np.bincount(order).max() > 1:
-        raise ModelError(f"order must list each state from 0 to {mdp.n_states - 1} exactly once")
+        raise ModelError(f"order must list each of the {mdp.n_states:,} states exactly once")
     return order.astype(np.uint32)

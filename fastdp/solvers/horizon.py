@@ -38,11 +38,11 @@ class HorizonSolution(Plan):
     error_bound: float  # of every finite value, from rounding alone
 
     def value(self, state: Any, stage: int = 0) -> float:
-        return float(self.values[stage, self.mdp.index(state)])
+        return float(_row(self.values, stage)[self.mdp.index(state)])
 
     def action(self, state: Any, stage: int = 0) -> Any:
         """Return the policy's action, or None in a terminal state."""
-        return self.mdp.action_label(self.policy[stage, self.mdp.index(state)])
+        return self.mdp.action_label(_row(self.policy, stage)[self.mdp.index(state)])
 
     def _numbers(self) -> dict[str, Array]:
         return {"stage": np.indices(self.policy.shape)[0], "value": self.values[: len(self.policy)]}
@@ -50,6 +50,12 @@ class HorizonSolution(Plan):
     def __repr__(self) -> str:
         sizes = f"{self.mdp.n_states:,} states, horizon={self.horizon:,}"
         return f"HorizonSolution({sizes}, error_bound={self.error_bound:.1e})"
+
+
+def _row(table: Array, stage: int) -> Array:
+    if not -len(table) <= stage < len(table):
+        raise ValueError(f"there is no stage {stage}; this answer keeps {len(table)}, counted from 0")
+    return table[stage]
 
 
 def solve_horizon(

@@ -160,7 +160,9 @@ class _Player:
         self._rng, self._asked = rng, list[int]()
         self.remembers = remembers
         if isinstance(policy, HorizonSolution):
-            if len(policy.policy) != policy.horizon or policy.horizon == 0:
+            if policy.horizon == 0:
+                raise ModelError("a plan for no stages has nothing to follow; give a horizon of 1 or more")
+            if len(policy.policy) != policy.horizon:
                 raise ModelError("the solution does not have a policy for every stage; solve without first_only=True")
             if not mdp.numbers_like(policy.mdp):
                 raise ModelError("the plan is for a model that numbers its states or actions otherwise; solve this one")

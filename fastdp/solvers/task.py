@@ -66,6 +66,8 @@ def plan(task: Task, run: Run, method: Method) -> Solution:
         hits, misses = hits_and_misses(mdp, task.target)
         scoring = Scoring(np.where(misses > 0, -np.inf, mdp.storage.rewards), 1.0, mdp.sign)
         answer = _undiscounted(task, run, method, hits, misses)
+        if np.isposinf(answer.values).any():  # each policy that arrives earns a finite total
+            answer = answer._replace(loss=math.inf)
     else:
         answer = _discounted(task, run, method) if mdp.discount < 1 else _undiscounted(task, run, method)
     if policy:

@@ -16,7 +16,7 @@ from fastdp.kernels.jit import Array, all_threads
 from fastdp.kernels.search import JOB
 from fastdp.kernels.tree import MOST_ACTIONS, Rules
 from fastdp.model.dynamics import Dynamics
-from fastdp.model.inputs import optional_count, optional_number
+from fastdp.model.inputs import check_discount, optional_count, optional_number
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.sampler import random_generator
@@ -69,6 +69,7 @@ class Options:
     noise: float = 0.0
     noise_alpha: float | None = None
     temperature: float = 0.0
+    discount: float | None = None
 
     def __post_init__(self) -> None:
         for name, most in LIMITS.items():
@@ -121,6 +122,7 @@ def search(
         noise: The share of Dirichlet noise in the root's priors, as 0.25.
         noise_alpha: Its concentration; by default 10 over the number of actions, and at most 1.
         temperature: Above 0, the action is drawn in proportion to `visits ** (1 / temperature)`.
+        discount: Used in place of the model's.
     """
     return search_many(model, [state], simulations, seconds, seed, threads, evaluator, [tree], **options)[0]
 
@@ -211,6 +213,8 @@ def _world(model: Any, options: Options) -> World:
         )
     if world.widest > MOST_ACTIONS:
         raise ModelError(f"a state has {world.widest:,} actions, and the search's limit is {MOST_ACTIONS:,}")
+    if options.discount is not None:
+        world.discount = check_discount(options.discount)
     return world
 
 
@@ -239,9 +243,9 @@ def _check_trees(trees: Sequence[Tree | None], count: int, model: Any, rules: Ru
             raise ValueError(f"the tree is a {type(tree).__name__}; give an earlier result's .tree")
         if tree.model is not model:
             raise ValueError("the tree was grown on another model; pass the same object, or no tree")
-        if tree.root._arena.rules[5:] != rules[5:]:
+        if (grown := tree.root._arena.rules)[5:] != rules[5:] or grown.discount != rules.discount:
             raise ValueError(
-                "the tree was grown with another evaluator=, share=, depth= or prove=; keep them, or pass no tree"
+                "the tree was grown with another evaluator=, discount=, share=, depth= or prove=; keep them, or drop it"
             )
 
 

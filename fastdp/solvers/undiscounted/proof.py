@@ -152,7 +152,7 @@ class _Enclosure:
         self.needed[taken] = np.abs(gaps.gaps[taken]) + gaps.errors[taken] + 2 * TINY
         _bar(model, self.needed, top, policy, values)
 
-    def find(self, margin: Array, room: Array) -> Array:
+    def find(self, margin: Array, room: Array, again: bool = True) -> Array:
         """Return w, or infinities. A shortcut is taken only if it leaves w within `room`."""
         model, w = self.model, np.zeros_like(margin)
         if (patched := self._patched(w, self.needed + TINY, room)) is not None:
@@ -166,11 +166,16 @@ class _Enclosure:
                 return patched
             if (
                 made > MOST_POLICIES
-                or w.max() > min(margin.max() / UNIT, 1e3 * self.sizes.max() + 1e12 * TINY)
+                or w.max() > min(margin.max() / UNIT, 1e3 * self.sizes.max() + 1e12 * (TINY + model.storage.slack))
                 or model.run.out_of_time
             ):
+                again = False
                 break
-        return w if self._holds(w) else np.full_like(w, math.inf)
+        if self._holds(w):
+            return w
+        if again and np.isfinite(w).all() and (margin < UNIT * w).any():  # a margin was lost in the rounding of w
+            return self.find(margin + 1e3 * UNIT * np.abs(w), room, again=False)
+        return np.full_like(w, math.inf)
 
     def _excess(self, w: Array, rewards: Array) -> Array:
         gaps, errors = Estimate.of(w).check(self.model.storage, self.model.threads, rewards)
