@@ -2,7 +2,7 @@
 
 `python bench/survey.py [PART OF A NAME...]`. The yardstick is to go once through the larger of the input and the
 output: a SciPy product with the transitions, or a pass in Python over what is given or returned as Python objects.
-"First" is what the first small call took beyond the later ones. With `NUMBA_CACHE_DIR` set to an empty folder, that
+"First" is what the first calls took beyond the later ones. With `NUMBA_CACHE_DIR` set to an empty folder, that
 is the compiling which the rows before it had not done.
 """
 
@@ -230,9 +230,10 @@ def main(wanted):
             ready, (call, _) = timed(small)
             first, quick = ready + timed(call)[0], timed(call, 3)[0]
             call, yardstick = large()
-            slow, least = timed(call)[0], timed(yardstick, 3)[0]
-            slow = min(slow, timed(call, 2)[0]) if slow < 1 else slow
-            rows.append((slow / least, f"| {name} | {first - quick:.1f} | {1e3 * quick:.2f} | {1e3 * slow:,.1f} |"))
+            once, least = timed(call)[0], timed(yardstick, 3)[0]
+            slow = min(once, timed(call, 2 if once < 1 else 1)[0])
+            extra = max(first - quick, 0) + once - slow  # a large model may need kernels that a small one does not
+            rows.append((slow / least, f"| {name} | {extra:.1f} | {1e3 * quick:.2f} | {1e3 * slow:,.1f} |"))
             print(rows[-1][1], round(rows[-1][0]), file=sys.stderr)
     print("| Call | First, s | 100 states, ms | 160,000 states, ms | ÷ yardstick |\n|---|--:|--:|--:|--:|")
     for ratio, row in sorted(rows, reverse=True):
