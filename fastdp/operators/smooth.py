@@ -20,6 +20,7 @@ from fastdp.operators.stored import StoredOperator
 from fastdp.operators.views import Linear, View
 
 NEGLIGIBLE = 40  # scales behind the best, where an action's weight is below rounding
+RARE = 0.02  # at effort 1, the share of the likeliest action's weight below which factors leave an action out
 
 
 class Logit(NamedTuple):
@@ -82,7 +83,10 @@ class Mixture(Linear):
         stored = self.stored
         if not stored.can_spell_out:
             return None
-        chain = Policy(self._logit.likeliest, self._logit.weights).chain(
-            stored.storage.with_errors(NO_NUMBERS), stored.threads
-        )
-        return StoredOperator(chain, self.discount, stored.threads, one_action=True).preconditioner(effort, budget)
+        (weights, _, likeliest), storage = self._logit, stored.storage.with_errors(NO_NUMBERS)
+        rare = weights < RARE / effort**4 * np.repeat(weights.take(likeliest, mode="clip"), np.diff(storage.state_ptr))
+        chain = Policy(likeliest, np.where(rare, 0.0, weights)).chain(storage, stored.threads)
+        factors = StoredOperator(chain, self.discount, stored.threads, one_action=True).preconditioner(effort, budget)
+        if factors and weights.max(where=rare, initial=0) > UNIT:
+            factors.exact = False
+        return factors
