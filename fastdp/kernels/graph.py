@@ -221,13 +221,14 @@ def components(
 
 
 @serial
-def sort_blocks(order: Array, blocks: Array, block_of: Array, cursor: Array) -> None:
-    """Put the states of each block in index order. `block_of` starts as `NONE`."""
+def sort_blocks(order: Array, blocks: Array, block_of: Array, cursor: Array, falling: bool) -> None:
+    """Put the states of each block in index order, or its reverse. `block_of` starts as `NONE`."""
     for block in range(len(blocks)):
         cursor[block] = blocks[block, 0]
         for place in range(uint64(blocks[block, 0]), uint64(blocks[block, 1])):
             block_of[order[place]] = block
-    for state in range(len(order)):
+    for turn in range(len(order)):
+        state = len(order) - 1 - turn if falling else turn
         if block_of[state] != NONE:
             order[cursor[block_of[state]]] = state
             cursor[block_of[state]] += 1

@@ -20,6 +20,7 @@ from fastdp.model.storage import Rows
 FILL = 4  # extra entries in each half of a row, where all states are in blocks and the effort is 1
 STEP_WORK = 10  # entries that a backup gets through in the time of one step of elimination
 LEAK = 0.1  # at effort 1, the share of a dropped weight that ends, which steadies rough factors
+RENEWING = 0.25  # in a chain that renews itself, this share of the entries leads to the first hundredth of the states
 SPARE = 1024  # factor entries that each chunk has in hand at its start
 TOLERANCE = 0.02  # at that fill, the share of a row's largest weight below which a weight is dropped
 
@@ -42,7 +43,9 @@ def factorize(
     order, blocks = components(rows.ptr, rows.successors)
     # The search's own order suits cycles and chains. Anything wider fills in less as a wavefront.
     if len(blocks) and n_entries > 2 * n_states:
-        graph.sort_blocks(order, blocks, np.full(n_states, NONE), np.empty(len(blocks), np.uint32))
+        # States that all others fall back to, as when a machine is replaced, fill in least if they come last.
+        renews = bool(np.mean(rows.successors[:: n_entries // 997 | 1] < n_states / 100) > RENEWING)
+        graph.sort_blocks(order, blocks, np.full(n_states, NONE), np.empty(len(blocks), np.uint32), renews)
     before = np.append(0, (blocks[:, 1] - blocks[:, 0]).cumsum(dtype=np.int64))
     n_rows = int(before[-1])
     # The fewer states are in blocks, the more each may have of the same time and memory.

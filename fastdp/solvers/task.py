@@ -13,6 +13,7 @@ from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, actions_of
 from fastdp.model.targets import hits_and_misses, read_values
 from fastdp.operators.graph import Graph
+from fastdp.operators.ordering import has_goal
 from fastdp.operators.smooth import SmoothOperator
 from fastdp.operators.stored import StoredOperator
 from fastdp.solvers.auto import auto
@@ -109,6 +110,9 @@ def _discounted(task: Task, run: Run, method: Method) -> Answer:
     if start is not None and not (run.goal.tol or scale) and operator.worth_nothing():
         start = np.zeros_like(start)  # from anywhere else, an error relative to values of 0 is never reached
     smooth = SmoothOperator(operator, scale) if scale else None
+    if smooth and start is None and method is auto and has_goal(operator, operator.backup_zeros()):
+        # Newton's steps carry value only a little way each, and the plain solver has quicker means.
+        start = run.aside(Goal(rtol=1e-3)).solve(operator, auto, None).values
     answer = run.solve(smooth or operator, method, start)
     if run.checkpoint:
         run.checkpoint.write({}, values=run.raw if run.failure else answer.values)
