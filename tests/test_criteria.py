@@ -216,3 +216,41 @@ def test_the_average_reward_of_a_policy():
     assert fastdp.solve_average(mdp, policy=[1, 1]).gain == pytest.approx([1, 0], abs=1e-6)
     assert fastdp.solve_average(mdp, policy=np.full((2, 2), 0.5)).gain == pytest.approx([1.25, 1.25])
     assert fastdp.solve_average(mdp, policy=pandas.Series({1: 0, 0: 1})).gain == pytest.approx([1, 1])
+
+
+def two_wells(side):
+    """Metropolis moves on a plane with two valleys of unequal depth."""
+    cells = np.arange(side * side).reshape(side, side)
+    x, y = np.divmod(cells.ravel(), side)
+    energy = 40 * np.abs(np.sin(2 * np.pi * (x / side - 0.25))) + x / side + y / 9
+    ends = np.hstack([[cells[1:].ravel(), cells[:-1].ravel()], [cells[:, 1:].ravel(), cells[:, :-1].ravel()]])
+    here, there = np.hstack([ends, ends[::-1]])
+    moves = sparse.csr_array((np.exp(np.minimum(energy[here] - energy[there], 0)) / 5, (here, there)))
+    return moves + sparse.diags_array(1 - moves.sum(axis=1)), np.exp(-energy) / np.exp(-energy).sum()
+
+
+def test_a_plane_with_two_wells_is_eliminated_in_full(monkeypatch):
+    moves, shares = two_wells(110)
+    monkeypatch.setattr("fastdp.solvers.chains.reduced_visits", None)
+    found = fastdp.stationary_distribution(MDP.from_arrays([moves], shares), np.zeros(len(shares)))
+    assert found == pytest.approx(shares, rel=1e-6, abs=1e-12)
+
+
+def test_logit_choice_along_a_corridor_takes_few_steps():
+    n = 2000
+    ahead = sparse.csr_array((np.ones(n), (range(n), np.minimum(np.arange(n) + 1, n - 1))))
+    rewards = np.where(np.arange(n)[:, None] == n - 1, 0.0, [-1.0, -1.1])
+    mdp = MDP.from_arrays([sparse.eye_array(n, format="csr"), ahead], rewards, discount=0.9999)
+    solution = fastdp.solve(mdp, logit_scale=0.05)
+    q = rewards + 0.9999 * np.column_stack([solution.values, ahead @ solution.values])
+    assert solution.iterations < 20
+    assert 0.05 * np.logaddexp(*q.T / 0.05) == pytest.approx(solution.values, abs=1e-8)
+
+
+def test_parts_that_mix_fast_and_seldom_meet():
+    half, rng = 600, np.random.default_rng(0)
+    shuffles = [sparse.eye_array(half, format="csr")[rng.permutation(half)] for _ in range(8)]
+    moves = sparse.block_diag([sum(shuffles) / 8] * 2, "lil")
+    moves[0, half], moves[half, 0] = 1e-18, 3e-18
+    found = fastdp.stationary_distribution(MDP.from_arrays([moves.tocsr()], np.zeros(2 * half)), np.zeros(2 * half))
+    assert found == pytest.approx(np.repeat([0.75, 0.25], half) / half)

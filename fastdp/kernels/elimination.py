@@ -51,6 +51,7 @@ def factor(
     rank: Array,
     blocks: Array,
     fill: int,
+    widest: int,
     tolerance: float,
     staying: float,
     weights: Array,
@@ -68,8 +69,8 @@ def factor(
 
     `progress[chunk]` is (block, place, factor row, factor entry, work done, entries dropped, room to spare).
 
-    Each half of a row may grow by `fill` entries. The share `staying` of a dropped weight stays put, and the
-    rest ends. `weights`, by place, starts and ends as zeros.
+    Each half of a row may grow by `fill` entries, or up to `widest` where there is room to spare. The share `staying`
+    of a dropped weight stays put, and the rest ends. `weights`, by place, starts and ends as zeros.
     """
     block, place, row, at = (
         progress[chunk, 0],
@@ -106,7 +107,7 @@ def factor(
         size = np.int64(end - begin)
         spare += _allowance(np.int64(last - first), fill, size)
         whole = size <= min(max(fill, SMALL_BLOCK), spare)
-        small, extra = (0.0, uint64(size)) if whole else (coarse * largest, uint64(min(fill, spare // 2)))
+        small, extra = (0.0, uint64(size)) if whole else (coarse * largest, uint64(min(widest, spare // 2)))
         reserve = n_pending - base + extra // uint64(8)
         room, later_room = at + (n_pending - base) + extra, n_later + extra
 

@@ -221,14 +221,13 @@ def components(
 
 
 @serial
-def sort_blocks(order: Array, blocks: Array, block_of: Array, cursor: Array, falling: bool) -> None:
-    """Put the states of each block in index order, or its reverse. `block_of` starts as `NONE`."""
+def sort_blocks(order: Array, blocks: Array, block_of: Array, cursor: Array, wanted: Array) -> None:
+    """Put the states of each block in the order that they have in `wanted`. `block_of` starts as `NONE`."""
     for block in range(len(blocks)):
         cursor[block] = blocks[block, 0]
         for place in range(uint64(blocks[block, 0]), uint64(blocks[block, 1])):
             block_of[order[place]] = block
-    for turn in range(len(order)):
-        state = len(order) - 1 - turn if falling else turn
+    for state in wanted:
         if block_of[state] != NONE:
             order[cursor[block_of[state]]] = state
             cursor[block_of[state]] += 1

@@ -190,5 +190,10 @@ class StoredOperator(HostOperator):
     def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
         if not self.can_spell_out:
             return None
-        rows = self.storage.unshared_rows(self.threads)
-        return factorize(rows, self.discount, effort, budget * self.work, self.threads)
+        asked = self.storage.rows, self.discount, effort, budget  # the same chain may come back with other rewards
+        if self.analysis.get("factored") != asked:
+            self.analysis |= {"factored": None, "factors": None}  # room for the new ones
+            rows = self.storage.unshared_rows(self.threads)
+            factors = factorize(rows, self.discount, effort, budget * self.work, self.threads)
+            self.analysis |= {"factored": asked, "factors": factors}
+        return self.analysis["factors"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -66,20 +65,15 @@ class Linear(View):
 class Scaled(Linear):
     """The values divided by `scale`, so that one residual means a different accuracy in each state."""
 
-    def __init__(self, chain: StoredOperator, scale: Array, factored: Any = None) -> None:
+    def __init__(self, chain: StoredOperator, scale: Array) -> None:
         super().__init__(chain)
         self.scale, self.rewards = scale, chain.own_rewards() / scale
-        self._factored = factored or lru_cache(1)(chain.preconditioner)
-
-    def at(self, scale: Array) -> Scaled:
-        """Return the chain at another scale, which needs no new factors."""
-        return Scaled(self.stored, scale, self._factored)
 
     def expect(self, values: Array) -> Array:
         return self.stored.expect(values * self.scale) / self.scale
 
     def preconditioner(self, effort: int, budget: float) -> Preconditioner | None:
-        factors = self._factored(effort, budget)
+        factors = self.stored.preconditioner(effort, budget)
         return factors and Factors(lambda b: factors(b * self.scale) / self.scale, factors.exact, factors.work)
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastdp.errors import ModelError
+from fastdp.kernels.accurate import UNIT
 from fastdp.kernels.jit import NO_INDICES, NO_NUMBERS, NONE, Array
 from fastdp.model.listing import as_mdp
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import Policy, read_policy
 from fastdp.model.storage import Rows, Storage
 from fastdp.model.targets import ending_matrix, read_start
+from fastdp.operators.factors import STALLED
 from fastdp.operators.graph import Graph
 from fastdp.operators.stored import StoredOperator
 from fastdp.operators.views import Visits
@@ -23,7 +27,9 @@ from fastdp.solvers.task import make_run
 
 RESIDUAL = 1e-12  # in the L1 norm, as a share of all visits
 LOST = 1e-7  # the most of an episode that the residual may leave unaccounted for
+WRONG = 4e-7  # the most that a class's visits are off by, as a share of them all
 ATTEMPTS = 8
+IN_FULL = 2e10  # the budget, in entries of a backup, for eliminating a chain that iteration cannot settle
 SCOUTING = 10  # steps of the chain between two looks at its residual
 
 
@@ -97,15 +103,8 @@ def _as_storage(matrix: Any) -> Storage:
 
 def _within_classes(matrix: Any, classes: Array) -> Array:
     """A class's distribution is the visits between two returns to any one of its states, best a frequent one."""
-    shares, residual, onward = np.full(len(classes), 1 / len(classes)), np.inf, matrix.T
-    while True:  # a chain that mixes briskly needs no more than this
-        for _ in range(SCOUTING):
-            change = onward @ shares - shares
-            shares += 0.9 * change
-        before, residual = residual, np.abs(change).sum()
-        if not RESIDUAL / 10 < residual < before / 5:
-            break
-    if residual <= RESIDUAL / 10 and len(classes) > SMALL_CHAIN and not classes.any() and before < np.inf:
+    shares, settled = _scout(matrix)
+    if settled and len(classes) > SMALL_CHAIN and not classes.any():
         return shares / shares.sum()
     for _ in range(4):
         most = np.zeros(classes.max() + 1)
@@ -113,9 +112,8 @@ def _within_classes(matrix: Any, classes: Array) -> Array:
         marks, anchors = np.zeros(len(most), np.int64), np.zeros(len(classes), bool)
         marks[classes[shares == most[classes]]] = np.flatnonzero(shares == most[classes])
         anchors[marks] = True
-        shares = np.nan_to_num(
-            _visits(matrix, anchors, anchors @ matrix, shares / most[classes]), nan=1e300, posinf=1e300
-        )
+        visits = _visits(matrix, anchors, anchors @ matrix, shares / most[classes], classes)
+        shares = np.nan_to_num(visits, nan=1e300, posinf=1e300)
         if shares.max() < 1e100:
             return shares / np.bincount(classes, shares)[classes]
     raise ModelError(
@@ -124,28 +122,77 @@ def _within_classes(matrix: Any, classes: Array) -> Array:
     )
 
 
-def _visits(matrix: Any, stops: Array, start: Array, guess: Array | None = None) -> Array:
-    """Return the expected visits to each state, until one of the `stops` is reached."""
+def _scout(matrix: Any) -> tuple[Array, bool]:
+    """Step the chain while it mixes briskly. Return its shares, and whether those are the answer.
+
+    A chain that lingers in each of its parts settles too, but where it began. So two starts must come to agree.
+    """
+    shares = np.column_stack([np.ones(matrix.shape[0]), np.random.default_rng(0).exponential(size=matrix.shape[0])])
+    shares, residual, onward = shares / shares.sum(axis=0), np.inf, matrix.T
+    while True:
+        for _ in range(SCOUTING):
+            change = onward @ shares
+            change -= shares
+            change *= 0.9
+            shares += change
+        before, residual = residual, np.abs(change).sum()
+        if not RESIDUAL / 10 < residual < before / 5:
+            return shares[:, 0], residual <= RESIDUAL / 10 and np.abs(shares @ [1, -1]).sum() <= 10 * RESIDUAL
+
+
+def _visits(matrix: Any, stops: Array, start: Array, guess: Array | None = None, classes: Any = None) -> Array:
+    """Return the expected visits to each state, until one of the `stops` is reached.
+
+    Those to the stops are within `LOST`. With a `guess`, all are within `WRONG` of their class's total.
+    """
     lengths = np.diff(matrix.indptr)
     kept = np.repeat(~stops, lengths)
     cut = sparse.csr_array(
         (matrix.data[kept], matrix.indices[kept], np.append(0, (lengths * ~stops).cumsum())), matrix.shape
     )
-    system = Visits(StoredOperator(_as_storage(cut), 1.0, None, one_action=True), start)
+    chain = StoredOperator(replace(_as_storage(cut), rewards=np.ones(len(start))), 1.0, None, one_action=True)
+    system, steps = Visits(chain, start), cache(partial(_most_steps, chain))
     evaluator, visits = Evaluator(make_run(None, progress=False), len(start)), start if guess is None else guess
+    share, exact = RESIDUAL, cache(partial(_exactly, system, cut, stops))
     with np.errstate(all="ignore"):
         for attempt in range(ATTEMPTS):
-            goal = RESIDUAL * visits.mean() if guess is not None else RESIDUAL / len(start)
+            goal = share * visits.mean() if guess is not None else RESIDUAL / len(start)
             visits = evaluator.solve(system, visits, goal, goal)
-            residual = np.abs(system.backup(visits).values - visits).sum()
-            settled = residual <= 10 * RESIDUAL * visits.sum()
-            if evaluator.method == "elimination" or (settled and residual <= LOST):
+            if evaluator.method == "elimination":
                 return np.maximum(visits, 0)
-            if attempt == 0 and (reduced := reduced_visits(cut, stops.astype(float), start)) is not None:
-                return reduced
-            if settled and (guess is not None or residual <= LOST):
+            residual = np.abs(system.backup(visits).values - visits) + UNIT * np.abs(visits)
+            settled = residual.sum() <= 10 * RESIDUAL * visits.sum()
+            if settled and guess is None and residual.sum() <= LOST:
                 return np.maximum(visits, 0)
+            if settled and guess is not None:  # what is misplaced in a state goes on for as many steps as it has left
+                excess = (np.bincount(classes, residual * steps()) / np.bincount(classes, visits)).max() / WRONG
+                if 0 <= excess <= 1:
+                    return np.maximum(visits, 0)
+                if attempt == 0 and 0 < excess < 1000:
+                    share /= 4 * excess
+                    continue
+            if exact() is not None:
+                return exact()
     raise ModelError(
         "the chain passes between its parts too seldom to be iterated, and is too knit to be eliminated; "
         "estimate the shares with simulate, or solve each part by itself"
     )
+
+
+def _most_steps(chain: StoredOperator) -> Array:
+    """Limit the expected steps from each state, each of which pays 1. The limit is infinite if none is found."""
+    evaluator, steps = Evaluator(make_run(None, progress=False)), np.zeros(chain.n_states)
+    for _ in range(3):
+        steps = evaluator.solve(chain, steps, 0.3, 0.3)
+        if (chain.backup(steps).values - steps + chain.row_error * np.abs(steps)).max() <= 0.5:
+            return 2 * steps
+        if evaluator.method == "elimination":
+            break
+    return np.full_like(steps, np.inf)
+
+
+def _exactly(system: Visits, moves: Any, stops: Array) -> Any:
+    """Find the visits without ever subtracting, which is right however long the chain lingers; or return None."""
+    if (full := system.preconditioner(STALLED, IN_FULL / system.work)) and full.exact:
+        return full(system.rewards)
+    return reduced_visits(moves, stops.astype(float), system.rewards)

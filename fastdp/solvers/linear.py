@@ -102,6 +102,9 @@ class Evaluator:
             if not converged and self._escalate(policy, factors is not None):
                 del factors, scaled, step, tried  # room for their successors
                 factors = policy.preconditioner(self._effort, self._budget)
+                if factors and factors.exact:
+                    self.method = "elimination"
+                    return factors(policy.own_rewards())
             elif not (converged or factors) or not size < 0.9 * before:
                 # Sweeps always make progress. The caller comes back if these are not enough.
                 self.method = "sweeps"

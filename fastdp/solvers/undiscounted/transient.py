@@ -60,6 +60,10 @@ class Transient:
             Evaluator(run, given.n_states),
             StoredOperator(self.storage, 1.0, threads).scratch,
         )
+        self._only = None  # a model without choices has one chain, whose factors serve every solve
+        if len(self.pairs) == given.n_states - 1:
+            chain = self.storage.restrict(np.append(NONE, moved.state_ptr[1:-1]), threads)
+            self._only = StoredOperator(chain, 1.0, threads)
         self._brisk = True  # until sweeps alone have failed
         self._rounding = (moved.rows.width + 4) * UNIT
 
@@ -70,6 +74,9 @@ class Transient:
         return values, choice
 
     def chain(self, choice: Array, rewards: Array, discount: float = 1.0) -> StoredOperator:
+        if self._only:
+            storage = replace(self._only.storage, rewards=np.append(0.0, rewards))
+            return StoredOperator(storage, discount, self.threads, True, self._only.analysis)
         storage = replace(self.storage, rewards=rewards).restrict(choice, self.threads, self._scratch)
         return StoredOperator(storage, discount, self.threads, one_action=True)
 
@@ -199,6 +206,6 @@ class Transient:
             solved = np.fmin(np.fmax(shares, max(NOISE * shares.max(), min(100 * goal, 0.1))) * system.scale, 1.0)
             if (live.min(initial=1) > 0.1 and live.max(initial=1) < 1e3) or self.run.out_of_time:
                 break
-            system, goal = system.at(solved + floor), min(goal, NOISE / 100)
+            system, goal = Scaled(chain, solved + floor), min(goal, NOISE / 100)
         solved[0] = 0.0
         return sign * solved
