@@ -79,7 +79,8 @@ def _least_filling(rows: Rows, order: Array, blocks: Array, budget: float) -> Ar
     here, there = moves.row[inner].astype(np.int32), moves.col[inner].astype(np.int32)
     links = sparse.csc_array((np.ones(len(here)), (here, there)), moves.shape)
     places = np.argsort(csgraph.reverse_cuthill_mckee(links))
-    if STEP_WORK * BAND_WORK * float(np.abs(places[here] - places[there]).max()) ** 3 > budget:
+    band = float(np.abs(places[here] - places[there]).max())
+    if band**2 > 10 * n_states or STEP_WORK * BAND_WORK * band**3 > budget:
         return None
     # SciPy offers this order only as part of a factorisation, so ask for the emptiest one.
     options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
@@ -104,6 +105,8 @@ def _eliminate(
     n_states, n_entries = len(rows), len(rows.successors)
     before = np.append(0, (blocks[:, 1] - blocks[:, 0]).cumsum(dtype=np.int64))
     n_rows = int(before[-1])
+    if STEP_WORK * n_rows * (n_entries / n_states) ** 2 / 8 > budget:  # rows this wide would surely use it up
+        return None
     cuts = split(len(blocks), threads, lambda block: 16 * int(before[block]))
     rank = np.full(n_states if n_rows else 0, NONE)
     room = np.full(len(cuts), SPARE)
