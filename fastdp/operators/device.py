@@ -73,11 +73,11 @@ class DeviceFreeOperator(StagedOperator, DeviceOperator):
 
 
 class Group(NamedTuple):
-    """States with about as many actions each, so that their pairs form a table to take maxima down."""
+    """States with about as many actions each, so that their pairs form a table to take maxima across."""
 
     states: Vector  # (n,), or a slice for all
-    pairs: Vector  # (most actions, n); a state with fewer repeats its last
-    rows: Vector  # (most actions, n)
+    pairs: Vector  # (n, most actions); a state with fewer repeats its last
+    rows: Vector  # of those pairs, flat; a slice where they are in order, which saves a fifth of a backup
 
 
 class Transitions:
@@ -101,9 +101,10 @@ class Transitions:
         present = xp.unique(classes).tolist()
         for size_class in present:
             states = xp.flatnonzero(classes == size_class) if len(present) > 1 else slice(None)
-            places = xp.arange(int(counts[states].max()), dtype=np.int32)[:, None]
-            pairs = first[states] + xp.minimum(places, counts[states] - 1)
-            self.groups.append(Group(states, pairs, self.pair_row[pairs]))
+            places = xp.arange(int(counts[states].max()), dtype=np.int32)
+            pairs = first[states][:, None] + xp.minimum(places, counts[states][:, None] - 1)
+            in_order = len(present) == 1 and pairs.size == n_pairs and not storage.shared
+            self.groups.append(Group(states, pairs, slice(n_pairs) if in_order else self.pair_row[pairs.ravel()]))
 
 
 class DeviceStoredOperator(DeviceOperator):
@@ -127,15 +128,15 @@ class DeviceStoredOperator(DeviceOperator):
         xp, expected = self._xp, self._matrix @ (self.discount * values)
         out, tables = xp.empty(self.n_states), []
         for group, rewards in zip(self._groups, self._tables, strict=True):
-            tables.append(expected[group.rows] + rewards)
-            out[group.states] = tables[-1].max(axis=0) if len(rewards) > 1 else tables[-1][0]
+            tables.append(expected[group.rows].reshape(rewards.shape) + rewards)
+            out[group.states] = tables[-1].max(axis=1) if rewards.shape[1] > 1 else tables[-1][:, 0]
         return Backups(out, (out, tables), self.extent(values, out))
 
     def _chosen(self, choice: Any) -> Vector:
         xp, (best, tables) = self._xp, choice
         bar, pairs = best - (self.tie_share * xp.abs(best) + self.slack), xp.empty(self.n_states, np.int32)
         for group, table in zip(self._groups, tables, strict=True):
-            pairs[group.states] = xp.where(table >= bar[group.states], group.pairs, self.n_pairs).min(axis=0)
+            pairs[group.states] = xp.where(table >= bar[group.states][:, None], group.pairs, self.n_pairs).min(axis=1)
         return pairs
 
     def restrict(self, choice: Any) -> DeviceStoredOperator:
@@ -145,7 +146,7 @@ class DeviceStoredOperator(DeviceOperator):
         rows = self._transitions.pair_row[pairs]
         if not self.host.storage.shared:
             policy._matrix, rows = self._matrix[rows], slice(None)
-        policy._groups, policy._tables = [Group(slice(None), pairs[None], (None, rows))], [self._rewards[pairs][None]]
+        policy._groups, policy._tables = [Group(slice(None), pairs[:, None], rows)], [self._rewards[pairs][:, None]]
         policy.one_action, policy.work = True, policy._matrix.nnz + 4 * self.n_states + CALL_WORK
         return policy
 
@@ -153,7 +154,7 @@ class DeviceStoredOperator(DeviceOperator):
         return DeviceStoredOperator(self.host.recentre(values, reach), self._device)
 
     def expect(self, values: Vector) -> Vector:
-        return (self._matrix @ values)[self._groups[0].rows][0]
+        return (self._matrix @ values)[self._groups[0].rows]
 
     def pairs(self, choice: Any) -> Array:
         pairs = self.array(self._chosen(choice))
