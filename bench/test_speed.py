@@ -142,7 +142,7 @@ def test_undiscounted(timed, scale, name):
     assert timed(journeys.make(name, scale).solve).error_bound <= 1e-6
 
 
-@pytest.mark.parametrize("name", ["scatter", "cave", "household"])
+@pytest.mark.parametrize("name", ["scatter", "cave", "household", "engine", "river"])
 @pytest.mark.parametrize("criterion", ["horizon", "average", "logit"])
 def test_criterion(timed, family, name, criterion):
     calls = {
