@@ -24,6 +24,10 @@ from fastdp.operators.split import SplitFreeOperator, SplitStoredOperator
 from fastdp.solvers.places.base import Place
 
 
+def _crc(array: Array) -> int:
+    return zlib.crc32(array.data)
+
+
 class Cluster(Place):
     keyword = "comm="
 
@@ -38,8 +42,7 @@ class Cluster(Place):
     def model(self, given: Any, discount: float | None) -> Part:
         if not isinstance(given, Part):
             whole = given if isinstance(given, Dynamics) else as_mdp(given)
-            arrays = whole.storage.arrays if isinstance(whole, MDP) else ()
-            code = list(map(zlib.crc32, arrays)) if isinstance(whole, MDP) else fingerprint.of_a_sample(whole)
+            code = list(map(_crc, whole.storage.arrays)) if isinstance(whole, MDP) else fingerprint.of_a_sample(whole)
             self.agree(model=(code, whole.n_states, whole.minimize))
             fits = self._starts is not None and self._starts[-1] == whole.n_states
             given = share_model(whole, self._ranks, self.threads, self._starts if fits else None)
@@ -84,7 +87,7 @@ class Cluster(Place):
 
     def _check_alike(self, whole: Array | None, name: str) -> None:
         """Of the ranks that were given an array over all states."""
-        code = None if whole is None else zlib.crc32(np.ascontiguousarray(whole, float))
+        code = None if whole is None else _crc(np.ascontiguousarray(whole, float))
         if len(set(self.everyone(code)) - {None}) > 1:
             raise ModelError(f"{name} differs between ranks; give all the same, and seed what is random")
 
