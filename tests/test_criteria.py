@@ -254,3 +254,25 @@ def test_parts_that_mix_fast_and_seldom_meet():
     moves[0, half], moves[half, 0] = 1e-18, 3e-18
     found = fastdp.stationary_distribution(MDP.from_arrays([moves.tocsr()], np.zeros(2 * half)), np.zeros(2 * half))
     assert found == pytest.approx(np.repeat([0.75, 0.25], half) / half)
+
+
+def line(up):
+    down = up[::-1]
+    return MDP.from_arrays([sparse.diags_array([down[1:], 1 - up - down, up[:-1]], offsets=[-1, 0, 1])], up)
+
+
+def test_wells_beyond_floats_are_refused():
+    def wells(n):
+        return line(np.where(np.arange(n) % (n // 2) < n // 4, 1 / 4, 1 / 16) * (np.arange(n) < n - 1))
+
+    assert fastdp.stationary_distribution(wells(1600), np.zeros(1600))[:800].sum() == pytest.approx(0.5)
+    with pytest.raises(ModelError, match="float64 cannot weigh"):
+        fastdp.stationary_distribution(wells(2400), np.zeros(2400))
+    trap = line(np.repeat([0, 1 / 4, 1 / 8, 0], [1, 1050, 1049, 1]))
+    with pytest.raises(ModelError, match="float64 cannot weigh"):
+        fastdp.stationary_distribution(trap, np.zeros(2101), start=1050)
+
+
+def test_shares_may_underflow_where_nothing_lingers():
+    found = fastdp.stationary_distribution(line(np.repeat([1 / 4, 1 / 8, 0], [3000, 2999, 1])), np.zeros(6000))
+    assert found[3000:3010] == pytest.approx(0.25 * 0.5 ** np.arange(10))

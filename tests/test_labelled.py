@@ -12,7 +12,7 @@ ROWS = {"state": list("aabbcc"), "action": ["go", "stay"] * 3, "next_state": ["b
 CHAIN = MDP.from_frame(ROWS | {"probability": [1] * 6, "reward": [1, 0] * 3}, discount=0.9)
 
 
-@pytest.mark.parametrize("form", [Series, dict, lambda marks: Series(marks, dtype="boolean")])
+@pytest.mark.parametrize("form", [Series, dict, lambda marks: Series(marks | {"b": None}, dtype="boolean")])
 def test_a_mask(form):
     mask = form({"c": True, "end": False, "a": False})
     assert fastdp.reach_probability(CHAIN, mask).values.tolist() == [1, 1, 1, 0]
@@ -57,8 +57,11 @@ def test_a_wrong_label_is_named(index, cause):
 def test_row_numbers_are_not_taken_for_states():
     ring = MDP.from_function(lambda s, a: [(1, (s + a) % 3, s * a, False)], [-1, 0, 1], [2, 1, 0], discount=0.9)
     frame = (best := solve(ring)).to_frame()
-    with pytest.raises(ModelError, match="may mean states or their places"):
-        evaluate(ring, frame.action)
+    for column in frame.action, frame.action.iloc[[1, 2, 0]]:
+        with pytest.raises(ModelError, match="may mean states or their places"):
+            evaluate(ring, column)
+    with pytest.raises(ModelError, match="looks like a mask"):
+        solve(ring, until=Series([0, 1, 0], ring.states))
     assert evaluate(ring, frame.set_index("state").action).values == pytest.approx(best.values)
     best = solve(cars := fastdp.problems.car_rental(4))
     assert evaluate(cars, best.to_frame().action).values == pytest.approx(best.values)

@@ -160,7 +160,10 @@ def _read_features(mdp: MDP, given: Any) -> Any:
     features.sum_duplicates()
     features.eliminate_zeros()
     if not np.isfinite(features.data).all():
-        raise ModelError("features must be finite numbers")
+        state = np.searchsorted(features.indptr, np.isfinite(features.data).argmin(), "right") - 1
+        raise ModelError(
+            f"state {mdp.states[int(state)]!r}: features must be finite numbers; give them for every state"
+        )
     return features
 
 

@@ -30,8 +30,8 @@ def by_label(mdp: Model, given: Any, name: str, fill: Any, by_action: bool = Tru
 
 def _places(labels: Labels, index: Any, name: str, kind: str) -> Array | None:
     """Return the number of each entry, or None if the index has nothing to match and the order is all there is."""
-    unnamed = type(index).__name__ == "RangeIndex" and index.name is None
-    counts = unnamed and (index.start, index.step, len(index)) == (0, 1, len(labels))
+    numbered = index.name is None and index.dtype.kind in "iu" and len(index) == len(labels)
+    counts = numbered and np.array_equal(index, np.arange(len(labels)))
     places, plain = _numbers(labels, index), isinstance(labels, range)
     if (places < 0).any():
         if counts or (plain and (places < 0).all() and index.dtype.kind not in "iuf"):
@@ -40,9 +40,9 @@ def _places(labels: Labels, index: Any, name: str, kind: str) -> Array | None:
         raise ModelError(f"{name} has {stray!r}, and there is no such {kind}; mend it, or give .to_numpy() in order")
     if (repeats := np.bincount(places, minlength=1)).max() > 1:
         raise ModelError(f"{name} has {labels[int(repeats.argmax())]!r} twice; give each {kind} once")
-    if counts and (places != index).any():
+    if numbered and index.min() == 0 and index.max() == len(labels) - 1 and (places != index).any():
         raise ModelError(
-            f"{name} counts from 0, which may mean {kind}s or their places, and those differ in this model; "
+            f"{name} has numbers that may mean {kind}s or their places, and those differ in this model; "
             f'name it, as in .rename_axis("{kind}"), or give .to_numpy()'
         )
     return places

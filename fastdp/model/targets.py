@@ -1,6 +1,7 @@
 """Read what is given state by state (sets, values and starts), and find where a model's episodes end."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
         return np.fromiter(map(given, mdp.states), bool, mdp.n_states)
     if isinstance(given, Mapping):
         given = [state for state, marked in given.items() if marked]
-    elif is_labelled(given) and given.ndim == 1 and set(map(type, given)) <= {bool, np.bool_}:
-        given = by_label(mdp, given, name, False).astype(bool)
+    elif is_labelled(given) and given.ndim == 1 and set(map(type, given.dropna())) <= {bool, np.bool_}:
+        given = by_label(mdp, given.dropna(), name, False).astype(bool)
     given = given.item() if isinstance(given, np.ndarray) and given.ndim == 0 else given
     items: Any = [given] if mdp.has_state(given) or isinstance(given, str) or not isinstance(given, Iterable) else given
     items = np.asarray(items) if hasattr(items, "__array__") else list(items)
@@ -37,10 +38,9 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
                 raise ModelError(f"there is no state or set {one!r}; the sets are {', '.join(mdp.sets)}")
             mask |= mdp.sets[one]
         items = [one for one in items if one not in named]
-    indices = mdp.indices(items)
-    if len(indices) == mdp.n_states > 2 and indices.max() <= 1:
+    if len(items) == mdp.n_states > 2 and all(isinstance(one, Real) and one in (0, 1) for one in items):
         raise ModelError(f"{name} looks like a mask of 0s and 1s; give it as booleans, or list the states")
-    mask[indices] = True
+    mask[mdp.indices(items)] = True
     return mask
 
 

@@ -22,12 +22,16 @@ from fastdp.operators.graph import Graph
 from fastdp.operators.stored import StoredOperator
 from fastdp.operators.views import Visits
 from fastdp.solvers.linear import SMALL_CHAIN, Evaluator
-from fastdp.solvers.reduction import reduced_visits
+from fastdp.solvers.reduction import MOST_DENSE, reduced_visits
 from fastdp.solvers.task import make_run
 
 RESIDUAL = 1e-12  # in the L1 norm, as a share of all visits
 LOST = 1e-7  # the most of an episode that the residual may leave unaccounted for
 WRONG = 4e-7  # the most that a class's visits are off by, as a share of them all
+FAINTEST = 1e-300  # visits below which underflow may have set in
+BEYOND_FLOATS = (
+    "the chain stays in one of its parts for some 1e300 steps, which float64 cannot weigh; solve each part by itself"
+)
 ATTEMPTS = 8
 IN_FULL = 2e10  # the budget, in entries of a backup, for eliminating a chain that iteration cannot settle
 SCOUTING = 10  # steps of the chain between two looks at its residual
@@ -68,7 +72,9 @@ def stationary_distribution(mdp: Any, policy: Any, start: Any = None) -> Array:
     recurrent, homes = classes >= 0, np.append(np.arange(n_states), resting)
     weights: Array = np.ones(1)
     if first is not None and classes.max() > 0:
-        weights = np.bincount(classes[recurrent], _visits(going, recurrent, first)[recurrent])
+        weights = np.bincount(classes[recurrent], _visits(going, recurrent, first)[0][recurrent])
+        if not abs(weights.sum() - 1) <= 2 * LOST:
+            raise ModelError(BEYOND_FLOATS)
     elif classes.max() > 0:
         sizes, places = np.bincount(classes[recurrent]), homes[recurrent]
         if (places != places[0]).any():
@@ -112,14 +118,20 @@ def _within_classes(matrix: Any, classes: Array) -> Array:
         marks, anchors = np.zeros(len(most), np.int64), np.zeros(len(classes), bool)
         marks[classes[shares == most[classes]]] = np.flatnonzero(shares == most[classes])
         anchors[marks] = True
-        visits = _visits(matrix, anchors, anchors @ matrix, shares / most[classes], classes)
+        visits, eliminated = _visits(matrix, anchors, anchors @ matrix, shares / most[classes], classes)
+        if eliminated and visits.max() < 1e100 and visits.min() < FAINTEST and not _soon_over(matrix, anchors):
+            break  # visits that underflowed may have led to a well
         shares = np.nan_to_num(visits, nan=1e300, posinf=1e300)
         if shares.max() < 1e100:
             return shares / np.bincount(classes, shares)[classes]
-    raise ModelError(
-        "the chain passes between its parts less than once in 1e300 steps, which float64 cannot weigh; "
-        "solve each part by itself"
-    )
+    raise ModelError(BEYOND_FLOATS)
+
+
+def _soon_over(matrix: Any, stops: Array) -> bool:
+    """Whether what underflow loses stays negligible, however long it would have gone on from any state."""
+    ones = np.ones(len(stops))
+    with np.errstate(all="ignore"):
+        return bool(_visits(matrix, stops, ones, ones, np.zeros(len(stops), int))[0].sum() < WRONG / FAINTEST)
 
 
 def _scout(matrix: Any) -> tuple[Array, bool]:
@@ -140,8 +152,10 @@ def _scout(matrix: Any) -> tuple[Array, bool]:
             return shares[:, 0], residual <= RESIDUAL / 10 and np.abs(shares @ [1, -1]).sum() <= 10 * RESIDUAL
 
 
-def _visits(matrix: Any, stops: Array, start: Array, guess: Array | None = None, classes: Any = None) -> Array:
-    """Return the expected visits to each state, until one of the `stops` is reached.
+def _visits(
+    matrix: Any, stops: Array, start: Array, guess: Array | None = None, classes: Any = None
+) -> tuple[Array, bool]:
+    """Return the expected visits to each state, until one of the `stops` is reached, and whether they were eliminated.
 
     Those to the stops are within `LOST`. With a `guess`, all are within `WRONG` of their class's total.
     """
@@ -152,36 +166,41 @@ def _visits(matrix: Any, stops: Array, start: Array, guess: Array | None = None,
     )
     chain = StoredOperator(replace(_as_storage(cut), rewards=np.ones(len(start))), 1.0, None, one_action=True)
     system, steps = Visits(chain, start), cache(partial(_most_steps, chain))
-    evaluator, visits = Evaluator(make_run(None, progress=False), len(start)), start if guess is None else guess
+    evaluator, visits = _evaluator(len(start)), start if guess is None else guess
     share, exact = RESIDUAL, cache(partial(_exactly, system, cut, stops))
     with np.errstate(all="ignore"):
         for attempt in range(ATTEMPTS):
             goal = share * visits.mean() if guess is not None else RESIDUAL / len(start)
             visits = evaluator.solve(system, visits, goal, goal)
             if evaluator.method == "elimination":
-                return np.maximum(visits, 0)
+                return visits, True
             residual = np.abs(system.backup(visits).values - visits) + UNIT * np.abs(visits)
             settled = residual.sum() <= 10 * RESIDUAL * visits.sum()
             if settled and guess is None and residual.sum() <= LOST:
-                return np.maximum(visits, 0)
+                return np.maximum(visits, 0), False
             if settled and guess is not None:  # what is misplaced in a state goes on for as many steps as it has left
                 excess = (np.bincount(classes, residual * steps()) / np.bincount(classes, visits)).max() / WRONG
                 if 0 <= excess <= 1:
-                    return np.maximum(visits, 0)
+                    return np.maximum(visits, 0), False
                 if attempt == 0 and 0 < excess < 1000:
                     share /= 4 * excess
                     continue
             if exact() is not None:
-                return exact()
+                return exact(), True
     raise ModelError(
         "the chain passes between its parts too seldom to be iterated, and is too knit to be eliminated; "
         "estimate the shares with simulate, or solve each part by itself"
     )
 
 
+def _evaluator(n_states: int) -> Evaluator:
+    """Finer factors are not worth trying where the exact way is sure to work."""
+    return Evaluator(make_run(None, progress=False), n_states, 4 if n_states <= MOST_DENSE else np.inf)
+
+
 def _most_steps(chain: StoredOperator) -> Array:
     """Limit the expected steps from each state, each of which pays 1. The limit is infinite if none is found."""
-    evaluator, steps = Evaluator(make_run(None, progress=False)), np.zeros(chain.n_states)
+    evaluator, steps = _evaluator(chain.n_states), np.zeros(chain.n_states)
     for _ in range(3):
         steps = evaluator.solve(chain, steps, 0.3, 0.3)
         if (chain.backup(steps).values - steps + chain.row_error * np.abs(steps)).max() <= 0.5:

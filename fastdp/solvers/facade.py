@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fastdp.errors import ModelError
 from fastdp.kernels.jit import NO_NUMBERS, Array
 from fastdp.model.fingerprint import checksum
-from fastdp.model.inputs import integers, optional_number
+from fastdp.model.inputs import integers
 from fastdp.model.listing import as_mdp, as_model
 from fastdp.model.mdp import MDP
 from fastdp.model.policies import actions_of, read_any_policy
@@ -74,7 +75,7 @@ def solve(
     """
     with placed(mdp, threads, device, comm, gather) as place:
         run = make_run(tol, rtol, max_iterations, seconds, keep_values, progress if place.leads else False)
-        if logit_scale is not None and not 0 < (optional_number(logit_scale, "logit_scale") or 0) < math.inf:
+        if logit_scale is not None and not (isinstance(logit_scale, Real) and 0 < float(logit_scale) < math.inf):
             raise ValueError(f"logit_scale is {logit_scale!r}; give a finite number above 0, or None")
         task = _task(mdp, place, discount, until, logit_scale, method, order)._replace(initial=initial)
         return _prove(_resumed(task, run, mdp, checkpoint), run, method, order)

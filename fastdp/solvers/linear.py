@@ -35,9 +35,9 @@ class Evaluator:
     A residual of `loose` will do, and one of `tight` is worth having if it comes cheap.
     """
 
-    def __init__(self, run: Run, n_states: float = math.inf) -> None:
+    def __init__(self, run: Run, n_states: float = math.inf, most_effort: float = math.inf) -> None:
         """Given the number of states, it eliminates a small chain in full, whatever that costs."""
-        self.run = run
+        self.run, self._most_effort = run, most_effort
         self.method = "sweeps"  # what the last call came to
         self.sweeps = 0  # so far
         self.failures = 0  # cycles of BiCGSTAB that fell short with no factors to help
@@ -113,7 +113,7 @@ class Evaluator:
 
     def _escalate(self, policy: Operator, had_factors: bool) -> bool:
         """Allow better factors or longer cycles, at a cost like that already spent. Say whether it is the factors."""
-        if had_factors and (self._effort < 2 or self._effort * policy.n_states < MOST_EFFORT):
+        if had_factors and self._effort < min(max(2, MOST_EFFORT / policy.n_states), self._most_effort):
             self._effort, self._budget = 2 * self._effort, 4 * self._budget
             return True
         self._budget, self._cycle = self._budget * (1 if had_factors else 3), min(2 * self._cycle, LONGEST_CYCLE)
