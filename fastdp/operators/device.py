@@ -77,7 +77,7 @@ class Group(NamedTuple):
 
     states: Vector  # (n,), or a slice for all
     pairs: Vector  # (n, most actions); a state with fewer repeats its last
-    rows: Vector  # of those pairs, flat; a slice where they are in order, which saves a fifth of a backup
+    rows: Vector  # of those pairs, flat; a slice where they are in order, which spares a gather
 
 
 class Transitions:
