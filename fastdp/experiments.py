@@ -187,7 +187,7 @@ def learn(figure: Any, runs: int = 20) -> Rows:
             }
 
 
-def warehouse(figure: Any, steps: int = 60, episodes: int = 3) -> Rows:
+def warehouse(figure: Any, steps: int = 50, episodes: int = 2) -> Rows:
     """The growth of the states with the robots, and search against the optimum and a greedy rule."""
     models, rng = {robots: problems.warehouse(robots) for robots in (1, 2, 3, 4, 6)}, np.random.default_rng(0)
     pair, crowd = models[2], models[6]
