@@ -31,7 +31,7 @@ FOLDER = Path(tempfile.mkdtemp())
 
 
 class Inputs:
-    """A stock that three actions push up or down a ring, with jumps. Nothing was tuned on it."""
+    """A stock that three actions push up or down a ring, with jumps."""
 
     def __init__(self, n):
         rng, self.n = np.random.default_rng(7), n

@@ -231,7 +231,7 @@ def two_wells(side):
 
 def test_a_plane_with_two_wells_is_eliminated_in_full(monkeypatch):
     moves, shares = two_wells(110)
-    monkeypatch.setattr("fastdp.solvers.chains.reduced_visits", None)
+    monkeypatch.setattr("fastdp.solvers.visits.reduced_visits", None)
     found = fastdp.stationary_distribution(MDP.from_arrays([moves], shares), np.zeros(len(shares)))
     assert found == pytest.approx(shares, rel=1e-6, abs=1e-12)
 

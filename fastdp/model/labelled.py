@@ -32,6 +32,8 @@ def _places(labels: Labels, index: Any, name: str, kind: str) -> Array | None:
     """Return the number of each entry, or None if the index has nothing to match and the order is all there is."""
     numbered = index.name is None and index.dtype.kind in "iu" and len(index) == len(labels)
     counts = numbered and np.array_equal(index, np.arange(len(labels)))
+    if counts and number_of(labels, 0) is None:  # spares matching a default index label by label
+        return None
     places, plain = _numbers(labels, index), isinstance(labels, range)
     if (places < 0).any():
         if counts or (plain and (places < 0).all() and index.dtype.kind not in "iuf"):

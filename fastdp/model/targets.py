@@ -22,8 +22,8 @@ def read_states(mdp: Model, given: Any, name: str) -> Array:
         return np.fromiter(map(given, mdp.states), bool, mdp.n_states)
     if isinstance(given, Mapping):
         given = [state for state, marked in given.items() if marked]
-    elif is_labelled(given) and given.ndim == 1 and set(map(type, given.dropna())) <= {bool, np.bool_}:
-        given = by_label(mdp, given.dropna(), name, False).astype(bool)
+    elif is_labelled(given) and given.ndim == 1 and set(map(type, marks := given.dropna())) <= {bool, np.bool_}:
+        given = by_label(mdp, marks, name, False).astype(bool)
     given = given.item() if isinstance(given, np.ndarray) and given.ndim == 0 else given
     items: Any = [given] if mdp.has_state(given) or isinstance(given, str) or not isinstance(given, Iterable) else given
     items = np.asarray(items) if hasattr(items, "__array__") else list(items)

@@ -212,11 +212,9 @@ def _by_elimination(model: Transient) -> Proved | None:
     Its values are ratios of polynomials with positive coefficients, of degree 1 in each row. Elimination never
     subtracts, so each of its steps changes a row, and so the values, only by a few roundings of themselves.
     """
-    storage = model.storage
-    if len(storage.rewards) != storage.n_states - 1:
+    if not model.only:
         return None
-    choice = np.append(NONE, storage.state_ptr[1:-1])
-    chain = model.chain(choice, storage.rewards).storage
+    storage, chain, choice = model.storage, model.only.storage, model.first_pairs
     factors = factorize(chain.rows, 1.0, 64, 1e9, model.threads)
     if factors is None or not factors.exact:
         return None

@@ -60,12 +60,15 @@ class Transient:
             Evaluator(run, given.n_states),
             StoredOperator(self.storage, 1.0, threads).scratch,
         )
-        self._only = None  # a model without choices has one chain, whose factors serve every solve
+        self.only = None  # a model without choices has one chain, whose factors serve every solve
         if len(self.pairs) == given.n_states - 1:
-            chain = self.storage.restrict(np.append(NONE, moved.state_ptr[1:-1]), threads)
-            self._only = StoredOperator(chain, 1.0, threads)
+            self.only = StoredOperator(self.storage.restrict(self.first_pairs, threads), 1.0, threads)
         self._brisk = True  # until sweeps alone have failed
         self._rounding = (moved.rows.width + 4) * UNIT
+
+    @property
+    def first_pairs(self) -> Array:
+        return np.append(NONE, self.storage.state_ptr[1:-1])
 
     def guess(self) -> tuple[Array, Array]:
         """Return rough values, and a policy that ends."""
@@ -74,9 +77,9 @@ class Transient:
         return values, choice
 
     def chain(self, choice: Array, rewards: Array, discount: float = 1.0) -> StoredOperator:
-        if self._only:
-            storage = replace(self._only.storage, rewards=np.append(0.0, rewards))
-            return StoredOperator(storage, discount, self.threads, True, self._only.analysis)
+        if self.only:
+            storage = replace(self.only.storage, rewards=np.append(0.0, rewards))
+            return StoredOperator(storage, discount, self.threads, True, self.only.analysis)
         storage = replace(self.storage, rewards=rewards).restrict(choice, self.threads, self._scratch)
         return StoredOperator(storage, discount, self.threads, one_action=True)
 
